@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test test-jax lint install
 
 demo: .venv/installed
 	$(BIN)/lhsim compare configs/mixtral_8x7b_2x8.yaml
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# With real XLA, in an environment for each release: make test-jax JAX=0.11.2
+test-jax: .venv/installed-dev
+	.ci/test-jax $(JAX)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from simulator.base.errors import InputError
+    from simulator.compiler.from_jax import from_jax
     from simulator.costs.model import Cost, CostModel
     from simulator.costs.registry import register_cost_model
     from simulator.execution.timeline import Timeline
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from simulator.scheduling.validity import check_schedule
     from simulator.studies.compare import compare
     from simulator.studies.explaining import explain
-    from simulator.studies.from_jax import from_jax
     from simulator.studies.pages import write_html, write_plot
     from simulator.studies.planning import plan
     from simulator.studies.result import Result
@@ -62,7 +62,7 @@ _HOMES = {
     "schedule": "studies.run",
     "simulate": "studies.run",
     "compare": "studies.compare",
-    "from_jax": "studies.from_jax",
+    "from_jax": "compiler.from_jax",
     "explain": "studies.explaining",
     "sweep": "studies.sweeping",
     "validate": "studies.validation.study",

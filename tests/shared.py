@@ -1,4 +1,4 @@
-"""Reference data that may not ship. It lies beside the repository; without it, tests skip."""
+"""Test data. What may not ship lies beside the repository; without it, its tests skip."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+BUILDS = Path(__file__).resolve().parent / "data/xla"
+CASES = BUILDS.with_name("cases")
 
 
 def shared(relative):
@@ -24,4 +26,13 @@ def manifest_rows(max_ops=10**9):
         pytest.param(row, id=f"{row['name']}.{row['target']}.{row['variant']}")
         for row in json.loads(path.read_text())["modules"]
         if row["instructions"]["entry"] <= max_ops
+    ]
+
+
+def bundled_builds(key="timeline"):
+    """Our own programs as real XLA compiled them, which need no reference data."""
+    return [
+        pytest.param(row, id=row["path"].removesuffix(".scheduled.hlo.gz"))
+        for row in json.loads((BUILDS / "manifest.json").read_text())["modules"]
+        if key in row
     ]

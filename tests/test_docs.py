@@ -38,11 +38,10 @@ def pages_with(examples):
     )
 
 
-@pages_with(lambda page: blocks(page, "python"))
+# Those that need JAX run in real_xla/.
+@pages_with(lambda page: ("import jax" not in page.read_text() and blocks(page, "python")) or [])
 def test_python_examples_run(page, tmp_path):
     script = "\n".join(blocks(page, "python"))
-    if "import jax" in script:
-        pytest.importorskip("jax")
     (tmp_path / "example.py").write_text(script)
     outcome = subprocess.run(
         [sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True

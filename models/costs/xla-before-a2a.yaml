@@ -3,6 +3,6 @@ description: XLA's estimator before it knew all-to-all, when one turned it off f
 rules:
   - use:
       name: xla
-      unsupported: [all-to-all, ragged-all-to-all, collective-broadcast]
+      unsupported: [all-to-all, ragged-all-to-all, collective-broadcast, collective-reduce]
       # This matters only with `always_open: true`, as at optimisation level O1.
       all_to_all_formula: false

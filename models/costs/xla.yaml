@@ -1,11 +1,14 @@
 version: 1
-description: XLA's estimator as in JAX 0.10.2, tables inside a node and the S-curve across nodes
+description: XLA's estimator, with tables inside a node and the S-curve across nodes
 # Unless its options say otherwise, XLA takes a node to be 8 GPUs, whatever the cluster.
 rules:
   # Closed, the gate leaves the whole module to `approximate`.
-  - use: {name: xla-gate, unsupported: [ragged-all-to-all, collective-broadcast], gpus_per_node: 8}
+  - use:
+      name: xla-gate
+      unsupported: [ragged-all-to-all, collective-broadcast, collective-reduce]
+      gpus_per_node: 8
   - use: latency-metadata
-  - when: {op: [send, recv, host-copy, async-compute]}
+  - when: {op: [send, recv, host-copy, async-compute, collective-group]}
     use: xla-constants
   # Matmuls, and collectives inside a node.
   - use: {name: perf-table, gpus_per_node: 8}

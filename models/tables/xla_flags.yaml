@@ -1,5 +1,11 @@
 version: 1
-source: the flags of openxla/xla (Apache-2.0) in JAX 0.10.2, and some that it has retired
+source: the flags of openxla/xla (Apache-2.0); models/xla/ lists those that each release has
+# Flags of older releases that launch scripts still carry.
+retired: [
+  gpu_enable_async_*, gpu_enable_xla_runtime_executable, gpu_simplify_all_fp_conversions,
+  gpu_enable_triton_softmax_fusion, gpu_lhs_enable_gpu_async_tracker, gpu_graph_level,
+  gpu_enable_nccl_per_stream_comms, gpu_enable_nccl_clique_optimization,
+]
 # Flags that lhsim does not apply, as patterns after "xla_". The first group that matches decides.
 groups:
   - status: no effect
@@ -15,14 +21,11 @@ groups:
       gpu_enable_libnv*, gpu_nccl_terminate_on_error, gpu_unsafe_fallback_to_driver_*,
       gpu_redzone_*, gpu_target_config_filename, gpu_execution_progress_tracking,
       gpu_executable_embed_debug_info, gpu_enable_nccl_comm_splitting, gpu_nccl_init_*,
-      gpu_nccl_blocking_communicators, gpu_enable_nccl_clique_optimization,
-    ]
-  - status: no effect
-    why: XLA has retired it
-    flags: [
-      gpu_enable_async_*, gpu_enable_xla_runtime_executable, gpu_simplify_all_fp_conversions,
-      gpu_enable_triton_softmax_fusion, gpu_lhs_enable_gpu_async_tracker, gpu_graph_level,
-      gpu_enable_nccl_per_stream_comms,
+      gpu_nccl_blocking_communicators, autotune_cache_*, load_autotune_cache_from,
+      fail_on_autotune_cache_miss, gpu_detect_*, gpu_log_minmax, gpu_experimental_*thunk*,
+      gpu_trace_annotation_level, gpu_rocm_*, gpu_enable_cupti_*, gpu_shape_checks, gpu_use_*_lld,
+      gpu_use_embeded_device_lib, gpu_fail_ptx_*, gpu_hlo_custom_call_allowlist,
+      gpu_topology_filename, step_marker_location, deduplicate_backend_configs_min_size,
     ]
   - status: no effect
     why: it tunes the runtime, which may matter on a GPU, but lhsim does not model it
@@ -32,11 +35,17 @@ groups:
       gpu_collectives_implementation, gpu_use_memcpy_local_p2p, gpu_enable_pdl, gpu_*_mode,
       gpu_unsupported_use_*_one_shot_kernel, gpu_experimental_ragged_all_to_all_*,
       gpu_temp_buffer_use_separate_color, gpu_executable_num_*_streams, cmd_buffer_*,
-      gpu_collective_inflation_factor,
+      gpu_collective_inflation_factor, '*nccl*symmetric*', gpu_enable_nccl_user_buffers_*, gpu_*gxl*,
+      gpu_enable_pdl_launch, gpu_enable_persistent_symmetric_memory, gpu_memory_fraction_policy,
+      gpu_temp_buffer_use_collective_color, gpu_experimental_vmm_disabled, gpu_allow_ragged_*,
+      gpu_enable_allocator_spatial_partitioning,
     ]
   - status: unknown
     why: lhsim lacks this estimator
     flags: [gpu_enable_analytical_latency_estimator]
+  - status: unknown
+    why: lhsim lacks this rule of the scheduler
+    flags: [gpu_experimental_enable_selective_memcpy_overlap]
   - status: unknown
     why: lhsim reads such a table through `lhsim calibrate`, not through this flag
     flags: [gpu_experimental_*_perf_table_path]
@@ -49,7 +58,11 @@ groups:
       gpu_enable_reassociation_for_converted_ar, gpu_async_dot, gpu_experimental_stream_annotation,
       gpu_experimental_enable_collective_multi_streaming, gpu_auto_spmd_*, partitioning_algorithm,
       gpu_*host*offloading, disable_automatic_host_compute_offload, enable_enzyme_comms_opt,
-      gpu_unsupported_override_fast_interconnect_slice_size,
+      gpu_unsupported_override_fast_interconnect_slice_size, gpu_pipeline_*, gpu_async_copy_*,
+      gpu_collective_domain_assignment, gpu_experimental_emit_collective_reduce, while_loop_*,
+      gpu_experimental_scheduler_memory_fencing_*, gpu_experimental_use_collective_kernels,
+      gpu_all_reduce_splitter_*, gpu_experimental_enable_dynamic_slice_*, sdy_*, spmd_*,
+      allow_h2h_copy_*,
     ]
   - status: needs recompile
     why: it changes the kernels or passes that make the graph
@@ -60,4 +73,7 @@ groups:
       gpu_*tiling*, gpu_*cub_*, gpu_ftz, gpu_enable_fast_min_max, gpu_mock_custom_calls,
       gpu_copy_insertion_*, gpu_disable_gpuasm_optimizations, gpu_*unroll*, gpu_ptx_*,
       gpu_experimental_force_split_k, gpu_enable_dus_*, gpu_experimental_disable_binary_libraries,
+      autotune*, config_assigner_backends, candidate_configs_file, force_config, gpu_*raft*,
+      gpu_algorithm_denylist_path, gpu_blas_max_algorithms, gpu_experimental_enable_tensor_ir,
+      reduce_window_*, recognize_reduction_*, run_hlo_passes_starting_from,
     ]

@@ -13,5 +13,7 @@ MAX_TRACE_EVENTS = 10_000_000
 MAX_OPS = 5_000_000
 MAX_NESTING = 64
 MAX_TRIPS = 1_000_000_000
+# Of one computation, over all the loops around it.
+MAX_RUNS = 10**20
 MAX_RANKS = 1 << 20
 MAX_SIMULATED_OPS = 20_000_000

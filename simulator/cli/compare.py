@@ -14,6 +14,7 @@ def compare(
         str | None, typer.Option(metavar="C,D", help="The cost models to run each schedule under.")
     ] = None,
     settings: options.Set = None,
+    plugins: options.Plugin = None,
     as_json: options.Json = False,
     html: options.Html = None,
     plot: options.Plot = None,

@@ -29,6 +29,7 @@ def cost(
         ),
     ] = None,
     settings: options.Set = None,
+    plugins: options.Plugin = None,
     as_json: options.Json = False,
 ) -> None:
     """Price one collective under each cost model."""

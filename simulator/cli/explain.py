@@ -27,6 +27,7 @@ def explain(
         ),
     ] = None,
     settings: options.Set = None,
+    plugins: options.Plugin = None,
     as_json: options.Json = False,
     html: options.Html = None,
     plot: options.Plot = None,

@@ -12,6 +12,7 @@ def export_chakra(
         typer.Option(metavar="PREFIX", help="Write PREFIX.RANK.et and PREFIX.comm_groups.json."),
     ],
     settings: options.Set = None,
+    plugins: options.Plugin = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a scheduled step as Chakra traces for ASTRA-sim."""

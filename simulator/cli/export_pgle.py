@@ -20,6 +20,7 @@ def export_pgle(
         typer.Option(metavar="NAME", help="A name or a file. By default, the scenario's truth."),
     ] = None,
     settings: options.Set = None,
+    plugins: options.Plugin = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a cost model's prices as a profile that XLA schedules by."""

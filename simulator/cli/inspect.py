@@ -2,7 +2,10 @@ from simulator.cli import options
 
 
 def inspect(
-    target: options.Target, settings: options.Set = None, as_json: options.Json = False
+    target: options.Target,
+    settings: options.Set = None,
+    plugins: options.Plugin = None,
+    as_json: options.Json = False,
 ) -> None:
     """Show what a graph holds."""
     from simulator.cli import output

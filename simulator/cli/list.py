@@ -1,7 +1,9 @@
 from simulator.cli import options
 
 
-def list_bundled(settings: options.Set = None, as_json: options.Json = False) -> None:
+def list_bundled(
+    settings: options.Set = None, plugins: options.Plugin = None, as_json: options.Json = False
+) -> None:
     """List the bundled scenarios, graphs, GPUs and models."""
     from simulator.cli import output
     from simulator.reports.tables import Table

@@ -23,6 +23,25 @@ Set = Annotated[
         show_default=False,
     ),
 ]
+
+
+def _load_plugins(paths: list[Path] | None) -> None:
+    for path in paths or ():
+        from simulator.studies.plugins import load_plugin
+
+        load_plugin(path)
+
+
+Plugin = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--plugin",
+        metavar="FILE.py",
+        help="Run a Python file that registers cost models or schedulers. May be repeated.",
+        show_default=False,
+        callback=_load_plugins,
+    ),
+]
 Html = Annotated[
     Path | None, typer.Option("--html", metavar="FILE", help="Write a self-contained page.")
 ]

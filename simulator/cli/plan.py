@@ -5,6 +5,7 @@ from simulator.cli.sweep import ScenarioFile, Workers
 def plan(
     scenario: ScenarioFile,
     settings: options.Set = None,
+    plugins: options.Plugin = None,
     as_json: options.Json = False,
     html: options.Html = None,
     plot: options.Plot = None,

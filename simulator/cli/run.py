@@ -9,6 +9,7 @@ from simulator.cli import options
 def run(
     target: options.Target,
     settings: options.Set = None,
+    plugins: options.Plugin = None,
     as_json: options.Json = False,
     html: options.Html = None,
     plot: options.Plot = None,

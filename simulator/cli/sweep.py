@@ -22,6 +22,7 @@ Workers = Annotated[
 def sweep(
     scenario: ScenarioFile,
     settings: options.Set = None,
+    plugins: options.Plugin = None,
     as_json: options.Json = False,
     out: Annotated[
         list[Path] | None,

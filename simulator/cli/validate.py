@@ -24,6 +24,7 @@ def validate(
         typer.Option(metavar="TARGET", help="If FILE is a JAX profile: the module that it timed."),
     ] = None,
     settings: options.Set = None,
+    plugins: options.Plugin = None,
     as_json: options.Json = False,
     html: options.Html = None,
     plot: options.Plot = None,

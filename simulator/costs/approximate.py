@@ -5,6 +5,8 @@ from typing import ClassVar
 
 from simulator.base.spec import Spec
 from simulator.costs.model import Cost
+from simulator.costs.spread import ReleaseBound
+from simulator.formats.xla_release import Release
 from simulator.graph import Collective, CollectiveKind, Kind, Op
 from simulator.hardware.cluster import Cluster
 
@@ -16,8 +18,9 @@ _FREE_OPCODES = frozenset(
 ) | {"partition-id", "replica-id"}
 
 
-class Approximate(Spec):
+class Approximate(ReleaseBound):
     by_work: ClassVar[bool] = True
+    takes_groups: ClassVar[bool] = True
 
     # XLA's xla_gpu_enable_approx_costly_collectives.
     costly_collectives: bool = False
@@ -26,7 +29,7 @@ class Approximate(Spec):
         if op.kind is Kind.START:
             return _constant(self._latency(op, cluster), "any transfer")
         stated = _stated_cost(op) if op.opcode == "custom-call" else None
-        return stated or _constant(*_node_cost(op))
+        return stated or _constant(*_node_cost(op, self.xla_release))
 
     def _latency(self, op: Op, cluster: Cluster) -> float:
         kind = op.work.kind if isinstance(op.work, Collective) else None
@@ -49,7 +52,10 @@ class XlaConstants(Approximate):
     def price(self, op: Op, cluster: Cluster) -> Cost:
         if op.kind is Kind.START:
             return _constant(self._latency(op, cluster), "a transfer that it cannot model")
-        cost, what = _node_cost(op)
+        cost, what = _node_cost(op, self.xla_release)
+        is_group = isinstance(op.work, Collective) and op.work.grouped_with
+        if is_group or (op.is_collective_fusion and not self.xla_release.collective_fusions):
+            return _constant(cost / 100, what)
         return collective_end(op) or _constant(cost / 100, what)
 
 
@@ -73,8 +79,8 @@ def launches_nothing(op: Op) -> bool:
     return op.opcode in _FREE_OPCODES if op.opcode else op.kind in _FREE_KINDS
 
 
-def _node_cost(op: Op) -> tuple[float, str]:
-    if launches_nothing(op):
+def _node_cost(op: Op, release: Release) -> tuple[float, str]:
+    if launches_nothing(op) or op.target in release.free_custom_calls:
         return 0.0, "an op that launches nothing"
     if op.opcode == "custom-call":
         return _MEDIUM, "any custom call"

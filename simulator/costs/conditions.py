@@ -10,7 +10,15 @@ from simulator.base.spec import Bytes, Spec
 from simulator.graph import Attention, Collective, CollectiveKind, HostCopy, Kind, Matmul, Op, Work
 from simulator.hardware.cluster import Cluster
 
-_CLASSES = ("collective", "matmul", "attention", "kernel", "host-copy", "async-compute")
+_CLASSES = (
+    "collective",
+    "matmul",
+    "attention",
+    "kernel",
+    "host-copy",
+    "async-compute",
+    "collective-group",
+)
 
 
 def _listed(value: Any) -> Any:
@@ -70,6 +78,8 @@ class When(Spec):
 
 def _kinds(op: Op) -> tuple[str, ...]:
     if isinstance(op.work, Collective):
+        if op.work.grouped_with:
+            return "collective", "collective-group"
         return "collective", op.work.kind
     if isinstance(op.work, HostCopy):
         return ("host-copy",)

@@ -105,7 +105,7 @@ class _Pricer:
         if not isinstance(answering, Hardware):
             self._count(_INFERRED if inferred else _REPRICED, time_us)
             cost = self._price(op)
-            return Cost(cost.time_us, cost.why, guessed=cost.guessed or inferred)
+            return replace(cost, demands=None, guessed=cost.guessed or inferred)
         here_us, there_us = self._prices_us(answering, work)
         if here_us == there_us:
             return self._kept(time_us)

@@ -1,6 +1,6 @@
 """What a cost model is: an op and a cluster in, a time and its reason out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from simulator.graph import Graph, Op
@@ -56,6 +56,8 @@ class Cost:
     demands: Demands | None = None
     # It rests on neither a measurement nor a model of this kind of op.
     guessed: bool = False
+    # lhsim sets this on the prices that a plugin gave.
+    from_plugin: bool = field(default=False, compare=False)
 
 
 @runtime_checkable
@@ -67,6 +69,9 @@ class CostModel(Protocol):
 
     A model that reads only an op's kind, opcode, target and work may set `by_work = True`.
     Like ops without hints are then priced once.
+
+    Collectives that are launched as a group are priced one by one, and their times added. A model
+    that sets `takes_groups = True` is asked once, with the others in `work.grouped_with`.
     """
 
     def price(self, op: Op, cluster: Cluster) -> Cost | None: ...

@@ -1,11 +1,13 @@
 """A whole graph priced by one cost model."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from simulator.base.errors import InputError
 from simulator.costs.model import Cost, CostModel, Demands, GraphDependent
+from simulator.costs.rules import Rules
 from simulator.graph import Graph, Op
 from simulator.hardware.cluster import Cluster
 
@@ -19,20 +21,54 @@ class Prices:
     model: str
     costs: Mapping[str, Sequence[Cost]]
     notes: tuple[str, ...] = ()
+    # The model that prices what a plugin declines, and the plugins' share of all ops' time.
+    base: str = ""
+    plugin_share: float | None = None
 
 
 def price_graph(graph: Graph, cluster: Cluster, model: CostModel) -> Prices:
     name = getattr(model, "name", type(model).__name__)
+    plugins, base = (model.plugins, model.base) if isinstance(model, Rules) else ([], name)
     notes: tuple[str, ...] = ()
     if isinstance(model, GraphDependent):
         model, notes = model.for_graph(graph, cluster)
-    if graph.measured_on is not None:
+    if graph.measured_on is None:
+        costs = _each_cost(graph, cluster, model, name)
+    else:
         from simulator.costs.measured import price_trace
 
         costs, notes = price_trace(
             graph, cluster, model, lambda op: _checked(model.price(op, cluster), op, name), notes
         )
-        return Prices(name, costs, notes)
+    if not plugins:
+        return Prices(name, costs, notes, base)
+    priced, ops, share = _plugins_part(graph, costs)
+    rest = "its other rules" if base == name else base
+    note = (
+        f"The plugin {' and '.join(plugins)} priced {priced:,} of {ops:,} ops, {share:.1%} of the "
+        f"time under {name}; {rest} priced the rest."
+    )
+    return Prices(name, costs, (*notes, note), base, share)
+
+
+def _plugins_part(graph: Graph, costs: Mapping[str, Sequence[Cost]]) -> tuple[int, int, float]:
+    """The kernels and transfers that plugins priced, all of them, and their share of the time."""
+    runs: Counter[str] = Counter()
+    for program in graph.programs:
+        runs.update(graph.executions(program))
+    times = [
+        (cost.from_plugin, cost.time_us * runs[name])
+        for name in runs
+        for op, cost in zip(graph.computations[name].ops, costs[name], strict=True)
+        if op.does_work
+    ]
+    own = [time_us for from_plugin, time_us in times if from_plugin]
+    return len(own), len(times), sum(own) / (sum(time_us for _, time_us in times) or 1.0)
+
+
+def _each_cost(
+    graph: Graph, cluster: Cluster, model: CostModel, name: str
+) -> Mapping[str, Sequence[Cost]]:
     by_work = getattr(model, "by_work", False)
     known: dict[object, Cost] = {}
 
@@ -45,8 +81,7 @@ def price_graph(graph: Graph, cluster: Cluster, model: CostModel) -> Prices:
             cost = known[key] = price_op(op, cluster, model, name)
         return cost
 
-    costs = {each.name: list(map(price, each.ops)) for each in graph.computations.values()}
-    return Prices(name, costs, notes)
+    return {each.name: list(map(price, each.ops)) for each in graph.computations.values()}
 
 
 def price_op(op: Op, cluster: Cluster, model: CostModel, name: str = "") -> Cost:
@@ -65,6 +100,7 @@ def price_op(op: Op, cluster: Cluster, model: CostModel, name: str = "") -> Cost
         cost.why if slowdown == 1 else f"{cost.why}; × {slowdown:.2f} in this job",
         replace(demands, latency_us=demands.latency_us * slowdown, links=links),
         cost.guessed,
+        cost.from_plugin,
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from simulator.base.errors import InputError
 from simulator.base.spec import Spec
@@ -11,6 +12,7 @@ from simulator.costs.model import Cost, CostModel
 from simulator.formats.pgle import read_pgle, without_remat
 from simulator.formats.traces import is_jax_profile
 from simulator.graph import Graph, Op
+from simulator.graph.ops import WRAPPED_NAME
 from simulator.hardware.cluster import Cluster
 
 
@@ -44,6 +46,8 @@ def read_op_times(file: str, graph: Graph) -> Mapping[str, float]:
 
 @dataclass(frozen=True)
 class OpTimes:
+    takes_groups: ClassVar[bool] = True
+
     times_us: Mapping[str, float]
     why: str
 
@@ -51,7 +55,7 @@ class OpTimes:
         if end := collective_end(op):
             return end
         # A profiler sees the op that an async-start wraps, not the start.
-        for name in (op.name, without_remat(op.name), op.hint("wrapped_name") or ""):
+        for name in (op.name, without_remat(op.scheduling_name), op.hint(WRAPPED_NAME) or ""):
             if name in self.times_us:
                 return Cost(self.times_us[name], self.why)
         return None

@@ -28,13 +28,21 @@ CostModelLike = str | Path | Mapping[str, Any] | CostModel
 _registered: dict[str, Plugin] = {}
 
 
-def load_cost_model(spec: CostModelLike) -> Rules:
-    """A bundled or registered name, a YAML file, a mapping as in a scenario, or an object."""
+def load_cost_model(spec: CostModelLike, as_estimator: bool = False) -> Rules:
+    """A bundled or registered name, a YAML file, a mapping as in a scenario, or an object.
+
+    What a plugin declines is priced as it would be without: by `xla` or, in a truth, `hardware`.
+    """
     if isinstance(spec, Rules):
         return spec
+    loader = _Loader(as_estimator)
     if _is_model(spec):
-        return _completed(_name_of(spec), Rule(spec))  # type: ignore[arg-type]
-    return _Loader().model(with_full_paths(spec))
+        return loader.completed(Rule(spec, plugin=_name_of(spec)))  # type: ignore[arg-type]
+    return loader.model(with_full_paths(spec))
+
+
+def is_bundled(spec: CostModelLike) -> bool:
+    return isinstance(spec, str) and spec in _bundled()
 
 
 def register_cost_model(name: str, model: Plugin) -> None:
@@ -66,6 +74,12 @@ def _checked(spec: Any) -> Any:
     return spec
 
 
+def _checked_estimator(spec: Any) -> Any:
+    spec = with_full_paths(spec)
+    load_cost_model(spec, as_estimator=True)
+    return spec
+
+
 def _dumped(spec: Any) -> Any:
     if isinstance(spec, Mapping):
         return {key: _dumped(value) for key, value in spec.items()}
@@ -75,13 +89,16 @@ def _dumped(spec: Any) -> Any:
 
 
 # A scenario's `estimator` or `truth`: as written, checked, and ready for `load_cost_model`.
-CostModelRef = Annotated[Any, PlainValidator(_checked), PlainSerializer(_dumped, when_used="json")]
+_AS_WRITTEN = PlainSerializer(_dumped, when_used="json")
+CostModelRef = Annotated[Any, PlainValidator(_checked), _AS_WRITTEN]
+EstimatorRef = Annotated[Any, PlainValidator(_checked_estimator), _AS_WRITTEN]
 
 
 class _Loader:
     """One load. It knows the files that it is inside of, and refuses one that uses itself."""
 
-    def __init__(self) -> None:
+    def __init__(self, as_estimator: bool = False) -> None:
+        self._as_estimator = as_estimator
         self._open: list[Path] = []
         self._rules = 0
 
@@ -110,7 +127,10 @@ class _Loader:
         try:
             if not own:
                 raise InputError(f'"{model.name}" prices every op itself. Remove this key.')
-            rest = load_cost_model(fallback) if _is_model(fallback) else self.model(fallback)
+            is_object = _is_model(fallback)
+            rest = (
+                load_cost_model(fallback, self._as_estimator) if is_object else self.model(fallback)
+            )
         except InputError as error:
             raise error.under("fallback") from None
         return replace(model, rules=(*own, replace(last, model=rest, block=None)))
@@ -127,7 +147,16 @@ class _Loader:
         if plugin is None:
             plugin = _installed(name, known=BLOCKS if in_rule else ())
         rule = Rule(plugin) if _is_model(plugin) else _rule_of(Block(plugin), parameters)
-        return Rules(name, (rule,)) if in_rule else _completed(name, rule)
+        rule = replace(rule, plugin=name)
+        return Rules(name, (rule,)) if in_rule else self.completed(rule, parameters)
+
+    def completed(self, rule: Rule, parameters: Iterable[str] = ()) -> Rules:
+        """A plugin need price only what it knows about. Keys of `hardware` ask for that."""
+        others = set(parameters) - rule.parameter_names()
+        rest = _bundled_model("xla" if self._as_estimator else "hardware")
+        if not others <= rest.parameter_names():
+            rest = _bundled_model("hardware")
+        return Rules(rule.plugin, (rule, Rule(rest)))
 
     def file(self, path: Path) -> Rules:
         document = read_document(path)
@@ -158,10 +187,10 @@ class _Loader:
         if spec.time is not None:
             return Rule(FixedTime(spec.time))
         if _is_model(spec.use):
-            return Rule(spec.use)
+            return Rule(spec.use, plugin=_name_of(spec.use))
         model = self.model(spec.use, in_rule=True)
         only = model.rules[0]
-        is_bare = len(model.rules) == 1 and only == Rule(only.model, only.block)
+        is_bare = len(model.rules) == 1 and only == Rule(only.model, only.block, plugin=only.plugin)
         return only if is_bare else Rule(model)
 
 
@@ -173,12 +202,6 @@ def _rule_of(block: Block, parameters: Mapping[str, Any]) -> Rule:
     names = block.parameter_names()
     block = block.with_parameters({key: parameters[key] for key in parameters if key in names})
     return Rule(block.build(), block)
-
-
-def _completed(name: str, rule: Rule) -> Rules:
-    """A plugin need price only what it knows about."""
-    rest = replace(_rule_of(Block.bundled("hardware"), {}), keeps_demands=False)
-    return Rules(name, (rule, rest))
 
 
 def _is_model(thing: object) -> bool:

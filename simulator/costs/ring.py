@@ -38,6 +38,6 @@ def _steps(work: Collective) -> tuple[int, float]:
     """How many steps it takes, and the bytes that a rank sends in each."""
     if work.kind.is_pairwise:
         return 1, work.buffer_bytes
-    # A broadcast is a scatter and then an all-gather.
-    passes = 2 if work.kind in (CollectiveKind.ALL_REDUCE, CollectiveKind.BROADCAST) else 1
+    # A broadcast is a scatter and then an all-gather, and a reduce is its mirror.
+    passes = 2 if work.kind is CollectiveKind.ALL_REDUCE or work.kind.has_root else 1
     return passes * (work.group_size - 1), work.buffer_bytes / work.group_size

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 from simulator.costs.blocks import Block
 from simulator.costs.conditions import When
-from simulator.costs.model import Cost, CostModel, GraphDependent
-from simulator.graph import Graph, Op
+from simulator.costs.model import Cost, CostModel, GraphDependent, LinkUse
+from simulator.graph import Collective, Graph, Kind, Op
 from simulator.hardware.cluster import Cluster
 
 
@@ -31,14 +31,18 @@ class Rule:
     keeps_demands: bool = True
     # What a user is told if this rule prices any op of their graph.
     note: str = ""
+    # The name of its model, if that is a plugin.
+    plugin: str = ""
 
     def price(self, op: Op, cluster: Cluster) -> Cost | None:
         if self.when and not self.when.matches(op, cluster):
             return None
         cost = self.model.price(op, cluster)
-        if cost and not self.keeps_demands and cost.demands:
-            return replace(cost, demands=None)
-        return cost
+        if not isinstance(cost, Cost):
+            return cost
+        if not self.keeps_demands and cost.demands:
+            cost = replace(cost, demands=None)
+        return replace(cost, from_plugin=True) if self.plugin else cost
 
     @property
     def by_work(self) -> bool:
@@ -63,8 +67,25 @@ class Rule:
 
 @dataclass(frozen=True)
 class Rules:
+    takes_groups: ClassVar[bool] = True
+
     name: str
     rules: tuple[Rule, ...]
+
+    @property
+    def plugins(self) -> list[str]:
+        inner = (r.model.plugins if isinstance(r.model, Rules) else [r.plugin] for r in self.rules)
+        return list(dict.fromkeys(name for names in inner for name in names if name))
+
+    @property
+    def base(self) -> str:
+        """The name of the model that it is, but for what a plugin prices."""
+        last = self.rules[-1].model
+        return (
+            last.base
+            if self.rules[0].plugin == self.name and isinstance(last, Rules)
+            else self.name
+        )
 
     @property
     def by_work(self) -> bool:
@@ -95,8 +116,12 @@ class Rules:
 
     def _answer(self, op: Op, cluster: Cluster) -> tuple[str, Cost | None]:
         """The note of the first rule that answers, and its price."""
+        members = _members(op)
         for rule in self.rules:
-            if (cost := rule.price(op, cluster)) is not None:
+            if members and not getattr(rule.model, "takes_groups", False):
+                if any(rule.price(each, cluster) for each in members):
+                    return rule.note, _in_turn([self.price(each, cluster) for each in members])
+            elif (cost := rule.price(op, cluster)) is not None:
                 return rule.note, cost
         return "", None
 
@@ -121,3 +146,35 @@ class Rules:
             share = times_us[note] / (sum(times_us.values()) or 1.0)
             ops = f"{counts[note]:,} of {counts.total():,} ops"
             yield f"{self.name}: {ops}, {share:.1%} of the time: {note}"
+
+
+def _members(op: Op) -> list[Op]:
+    """The collectives of a group, each as an op of its own. None for any other op."""
+    if op.kind is Kind.START and isinstance(op.work, Collective) and op.work.grouped_with:
+        return [op._replace(work=each) for each in op.work.members]
+    return []
+
+
+def _in_turn(costs: list[Cost | None]) -> Cost | None:
+    """Transfers that follow each other on one stream."""
+    parts = [cost for cost in costs if cost]
+    if len(parts) < len(costs):
+        return None
+    time_us = sum(part.time_us for part in parts)
+    why = f"a group of {len(parts)}: " + "; ".join(dict.fromkeys(part.why for part in parts))
+    timed = [(part.time_us / (time_us or 1), part.demands) for part in parts if part.demands]
+    demands = None
+    if timed:
+        links: dict[str, LinkUse] = {}
+        for use in (use for _, each in timed for use in each.links):
+            _, size_bytes, busy_us = links.get(use.link, (use.link, 0.0, 0.0))
+            links[use.link] = LinkUse(use.link, size_bytes + use.size_bytes, busy_us + use.busy_us)
+        demands = replace(
+            timed[0][1],
+            latency_us=sum(each.latency_us for _, each in timed),
+            links=tuple(links.values()),
+            sm_share=sum(share * each.sm_share for share, each in timed),
+            memory_share=sum(share * each.memory_share for share, each in timed),
+        )
+    guessed, from_plugin = any(p.guessed for p in parts), any(p.from_plugin for p in parts)
+    return Cost(time_us, why, demands, guessed, from_plugin)

@@ -27,7 +27,11 @@ from simulator.hardware.gpu import Gpu
 _HEADER_OVERHEAD = 1.025
 _BARE_LAUNCH_US = 5.0
 _FLOPS_OF_AN_ADD = 3
-_WITHOUT_FORMULA = (CollectiveKind.RAGGED_ALL_TO_ALL, CollectiveKind.BROADCAST)
+_WITHOUT_FORMULA = (
+    CollectiveKind.RAGGED_ALL_TO_ALL,
+    CollectiveKind.BROADCAST,
+    CollectiveKind.REDUCE,
+)
 
 
 class SCurve(NodeOptions):
@@ -52,7 +56,7 @@ class SCurve(NodeOptions):
         work = op.work
         if not (op.does_work and isinstance(work, Collective)) or work.kind in _WITHOUT_FORMULA:
             return None
-        layout = self._layout(work, cluster)
+        layout = None if op.is_collective_fusion else self._layout(work, cluster)
         if layout is None:
             return None
         if work.kind is CollectiveKind.ALL_TO_ALL and not self.all_to_all_formula:
@@ -61,7 +65,7 @@ class SCurve(NodeOptions):
             cost = self._formula(work, *layout, cluster.gpu)
         if not self.add_device_time:
             return cost
-        device_us = _device_us(work, cluster.gpu)
+        device_us = _device_us(work, cluster.gpu, self.xla_release.buffer_passes)
         why = f"{cost.why} + {device_us:.1f} µs on the GPU"
         return Cost(cost.time_us + device_us, why, guessed=cost.guessed)
 
@@ -106,14 +110,10 @@ class SCurve(NodeOptions):
         return _preset(gpu.device_name)[name] if given is None else given
 
 
-def _device_us(work: Collective, gpu: Gpu) -> float:
+def _device_us(work: Collective, gpu: Gpu, buffer_passes: dict[str, int]) -> float:
     size_bytes, ranks = work.buffer_bytes, work.group_size
-    if work.kind is CollectiveKind.ALL_REDUCE:
-        accessed_bytes = size_bytes
-    elif work.kind is CollectiveKind.ALL_TO_ALL:
-        accessed_bytes = 2 * size_bytes
-    elif work.kind.is_pairwise:
-        accessed_bytes = 3 * size_bytes
+    if passes := buffer_passes.get("collective-permute" if work.kind.is_pairwise else work.kind):
+        accessed_bytes = passes * size_bytes
     else:
         accessed_bytes = size_bytes // ranks * (3 * ranks - 1)
     time_us = accessed_bytes / gpu.memory_bytes_per_s * 1e6

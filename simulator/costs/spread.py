@@ -3,13 +3,35 @@
 from collections import Counter
 from enum import Enum, auto
 from functools import lru_cache
+from typing import Any
 
 from simulator.base.spec import Count, Spec
-from simulator.graph import Collective, Groups
+from simulator.formats.xla_release import (
+    Release,
+    ReleaseName,
+    load_release,
+    release_names,
+    release_of,
+)
+from simulator.graph import Collective, Graph, Groups
 from simulator.hardware.cluster import Cluster
 
 
-class NodeOptions(Spec):
+class ReleaseBound(Spec):
+    """A block that differs between XLA's releases."""
+
+    # By default, the graph's.
+    release: ReleaseName | None = None
+
+    @property
+    def xla_release(self) -> Release:
+        return load_release(self.release or release_names()[0])
+
+    def for_graph(self, graph: Graph, cluster: Cluster) -> tuple[Any, tuple[str, ...]]:
+        return self.model_copy(update={"release": self.release or release_of(graph).name}), ()
+
+
+class NodeOptions(ReleaseBound):
     """XLA's estimator options for the size of a node. Without them, it is the NVLink domain."""
 
     gpus_per_node: Count | None = None
@@ -20,7 +42,8 @@ class NodeOptions(Spec):
         return self.gpus_per_node or cluster.nvlink_domain
 
     def partition_gpus(self, cluster: Cluster) -> int:
-        return self.partition_size or self.node_gpus(cluster)
+        told = cluster.nvlink_domain if self.xla_release.knows_nvlink_domain else None
+        return self.partition_size or told or self.node_gpus(cluster)
 
 
 class Spread(Enum):

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from simulator.costs.approximate import Approximate
 from simulator.costs.model import Cost, CostModel
-from simulator.costs.perf_table import table_arch
+from simulator.costs.perf_table import tables_of
 from simulator.costs.spread import NodeOptions
 from simulator.graph import Collective, CollectiveKind, Graph, Kind, Op
 from simulator.hardware.cluster import Cluster
@@ -15,6 +15,7 @@ class XlaGate(NodeOptions):
     """Open, it declines every op. Closed, it prices every op as `approximate` does."""
 
     by_work: ClassVar[bool] = True
+    takes_groups: ClassVar[bool] = True
 
     unsupported: tuple[CollectiveKind, ...] = ()
     # As at optimisation level O1 or higher, where only the GPU can close it.
@@ -22,14 +23,15 @@ class XlaGate(NodeOptions):
     costly_collectives: bool = False
 
     def for_graph(self, graph: Graph, cluster: Cluster) -> tuple[CostModel, tuple[str, ...]]:
-        cause = self._closed_by(graph.ops(), cluster)
+        gate: XlaGate = super().for_graph(graph, cluster)[0]
+        cause = gate._closed_by(graph.ops(), cluster)
         if cause is None:
-            return self, self._node_notes(cluster) + _send_notes(graph.ops())
+            return gate, gate._node_notes(cluster) + _send_notes(graph.ops())
         note = (
             f"{cause}, so XLA falls back to constant costs for the whole module. It then hides "
             "latency only if --xla_gpu_enable_latency_hiding_scheduler is set."
         )
-        return self._constants(), (note, *_send_notes(graph.ops()))
+        return gate._constants(), (note, *_send_notes(graph.ops()))
 
     def price(self, op: Op, cluster: Cluster) -> Cost | None:
         return self._constants().price(op, cluster) if self._closed_by([op], cluster) else None
@@ -44,11 +46,13 @@ class XlaGate(NodeOptions):
         )
 
     def _constants(self) -> Approximate:
-        return Approximate(costly_collectives=self.costly_collectives)
+        return Approximate(costly_collectives=self.costly_collectives, release=self.release)
 
     def _closed_by(self, ops: Iterable[Op], cluster: Cluster) -> str | None:
-        if table_arch(cluster.gpu) is None:
-            return f"XLA has no measured tables for {cluster.gpu.name}"
+        if not tables_of(cluster.gpu, self.xla_release):
+            return (
+                f"XLA has no measured tables for {cluster.gpu.name} in JAX {self.xla_release.name}"
+            )
         for op in () if self.always_open else ops:
             if isinstance(op.work, Collective) and op.work.kind in self.unsupported:
                 is_old = op.work.kind is CollectiveKind.ALL_TO_ALL

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from simulator import graph as graph_types
+from simulator.base.bundled import bundled_files
 from simulator.base.errors import InputError
 from simulator.base.files import atomic_output
 from simulator.graph import Computation, Graph, Op
@@ -68,7 +69,7 @@ def _code_hash() -> str:
     here = Path(__file__)
     package = here.parents[1]
     files = [here, *package.glob("formats/hlo/**/*.py"), *package.glob("graph/*.py")]
-    files += package.glob("base/*.py")
+    files += [*package.glob("base/*.py"), *bundled_files("models/xla").values()]
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
 
 

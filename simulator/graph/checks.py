@@ -3,7 +3,9 @@
 from dataclasses import fields
 from functools import lru_cache
 
+from simulator.base import limits
 from simulator.base.errors import InputError
+from simulator.graph.graph import Graph
 from simulator.graph.groups import Groups
 from simulator.graph.shapes import dtype_bits
 from simulator.graph.work import Collective, Work
@@ -15,12 +17,14 @@ _LARGEST = 1 << 80
 def check_work(work: Work, devices: int) -> None:
     for field in fields(work):
         value = getattr(work, field.name)
-        if field.name.endswith("dtype"):
+        if field.name.endswith("dtype") and (value or field.name != "tensor_dtype"):
             dtype_bits(value)
         elif isinstance(value, int | float) and not 0 <= value < _LARGEST:
             raise InputError(f"{field.name} cannot be negative or beyond reason, but is {value}.")
     if isinstance(work, Collective):
         check_groups(work.groups, devices)
+        for member in work.grouped_with:
+            check_work(member, devices)
 
 
 @lru_cache(maxsize=256)
@@ -37,3 +41,14 @@ def check_groups(groups: Groups, devices: int) -> None:
         raise InputError("a permute, send or recv takes (source, target) pairs of ranks.")
     if not groups.are_pairs and len(set(ranks)) < len(ranks):
         raise InputError("a GPU stands twice in the replica groups. Each belongs to one group.")
+
+
+def check_runs(graph: Graph) -> None:
+    for program in graph.programs:
+        for name, runs in graph.executions(program).items():
+            if runs > limits.MAX_RUNS:
+                raise InputError(
+                    f'the loops around "{name}" run it over {limits.MAX_RUNS:.0e} times in a step. '
+                    "Lower their trip counts.",
+                    graph.source or None,
+                )

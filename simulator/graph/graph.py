@@ -69,6 +69,12 @@ class Graph:
     fingerprint: str = ""
     # For a trace, the keys of the cluster on which its ops' `given_us` were measured.
     measured_on: Mapping[str, Any] | None = None
+    # The releases of XLA that could have compiled it, oldest first; none if nothing tells.
+    xla_releases: tuple[str, ...] = ()
+    # The release to follow instead, if a user chose one.
+    chosen_release: str = ""
+    # The architecture that it was compiled for, such as sm_90, where a dump tells.
+    compiled_for: str = ""
 
     @property
     def title(self) -> str:

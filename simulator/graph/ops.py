@@ -4,14 +4,21 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from simulator.graph.shapes import NOTHING, Shape, ShapePath
-from simulator.graph.work import Work
+from simulator.graph.work import Collective, Work
 
 COMPUTE_STREAM = "compute"
 COLLECTIVE_STREAM = "collectives"
+# XLA's runtime gives these their own: collectives marked as staying in one NVLink domain, and
+# slices that it copies within the GPU's memory.
+SCALE_UP_STREAM = "scale-up"
+COPY_STREAM = "copies"
 # The opcode of a kernel at which the host waits for the work of its operands.
 HOST_SYNC = "host-sync"
-# The hint that holds the target of the custom call inside an async-start.
+# The hints that hold the name of the op that a start runs, and its target if it is a custom call.
+WRAPPED_NAME = "wrapped_name"
 WRAPPED_TARGET = "wrapped_target"
+# The hint that holds the name by which XLA's scheduler knew an op, if a later pass renamed it.
+SCHEDULING_NAME = "scheduling_name"
 
 
 class Kind(StrEnum):
@@ -96,7 +103,16 @@ class Op(NamedTuple):
         """The target of the custom call that it runs, on whichever stream."""
         if self.opcode == "custom-call":
             return self.target if self.does_work else None
-        return self.hint(WRAPPED_TARGET) if self.kind is Kind.START else None
+        return self.hint(WRAPPED_TARGET) if self.hints and self.does_work else None
+
+    @property
+    def is_collective_fusion(self) -> bool:
+        """An end of XLA's own kernel for a collective, which runs in NCCL's place."""
+        return self.target == "fusion" and isinstance(self.work, Collective)
+
+    @property
+    def scheduling_name(self) -> str:
+        return (self.hints and self.hint(SCHEDULING_NAME)) or self.name
 
     def hint(self, key: str) -> str | None:
         return next((value for name, value in self.hints if name == key), None)

@@ -3,7 +3,7 @@
 Work is hashable, so the many like ops of a model are priced once.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from simulator.graph.groups import Groups
@@ -120,6 +120,8 @@ class Kernel:
     fusion: FusionDetail | None = None
     # Nothing is known of it but its operands and results, so any price is a guess.
     opaque: bool = False
+    # If given, its FLOPs are matmuls of this type on the tensor cores, as in a Pallas kernel.
+    tensor_dtype: str = ""
 
     @property
     def moved_bytes(self) -> int:
@@ -134,8 +136,14 @@ class CollectiveKind(StrEnum):
     RAGGED_ALL_TO_ALL = "ragged-all-to-all"
     PERMUTE = "collective-permute"
     BROADCAST = "collective-broadcast"
+    REDUCE = "collective-reduce"
     SEND = "send"
     RECV = "recv"
+
+    @property
+    def has_root(self) -> bool:
+        """One rank sends the whole buffer, or gets it."""
+        return self in (CollectiveKind.BROADCAST, CollectiveKind.REDUCE)
 
     @property
     def is_pairwise(self) -> bool:
@@ -157,6 +165,15 @@ class Collective:
     backend: str = ""
     # The copies of each token in the buffer, which DeepEP merges on their way. None if unknown.
     top_k: int | None = None
+    # Further collectives of the same launch, which run after this one.
+    grouped_with: tuple["Collective", ...] = ()
+
+    @property
+    def members(self) -> tuple["Collective", ...]:
+        """Each collective of the launch by itself."""
+        return (
+            (replace(self, grouped_with=()), *self.grouped_with) if self.grouped_with else (self,)
+        )
 
     @property
     def group_size(self) -> int:

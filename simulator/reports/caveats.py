@@ -16,6 +16,7 @@ from simulator.scheduling.memory import MemoryUse
 def caveats(timeline: Timeline, memory: MemoryUse) -> Iterator[str]:
     yield from _memory(timeline, memory)
     yield from timeline.schedule.graph.notes
+    yield from _another_target(timeline)
     yield from _unknown_loops(timeline)
     yield from _branches(timeline)
     yield from _guesses(timeline)
@@ -36,6 +37,20 @@ def _memory(timeline: Timeline, memory: MemoryUse) -> Iterator[str]:
             f"Temporaries reach {format_bytes(memory.temporary_bytes)}, over the scheduler's "
             f"memory limit of {format_bytes(limit_bytes)}. XLA would recompute values to fit, "
             "which is not simulated."
+        )
+
+
+def _another_target(timeline: Timeline) -> Iterator[str]:
+    target, gpu = timeline.schedule.graph.compiled_for, timeline.cluster.gpu
+    if target.startswith("gfx"):
+        yield (
+            f"This module was compiled for an AMD GPU ({target}). lhsim models only NVIDIA's, so "
+            f"all of the step is priced as on {gpu.name} with NCCL."
+        )
+    elif target and gpu.arch and target != gpu.arch.rstrip("af"):
+        yield (
+            f"This module was compiled for {target}, and is priced on {gpu.name} ({gpu.arch}). "
+            "Set `cluster.gpu` if that is not what you meant."
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from simulator.base.text import counted
 from simulator.base.units import format_bytes
-from simulator.graph import Attention, Collective, Graph, Groups, Kind, Matmul, Program
+from simulator.graph import Attention, Collective, Graph, Groups, Kernel, Kind, Matmul, Program
 from simulator.hardware.cluster import Cluster
 from simulator.reports.tables import Table
 
@@ -56,6 +56,7 @@ class Contents:
             "name": graph.name,
             "source": graph.source,
             "stage": str(graph.stage),
+            "xla_release": graph.xla_releases[-1] if graph.xla_releases else None,
             "gpus": graph.devices,
             "programs": len(graph.programs),
             "ops": len(graph.computations[self.program.entry].ops),
@@ -89,6 +90,8 @@ class Contents:
             for pattern, each in sorted(self.by_pattern.items())
         ]
         title = f"{self.graph.title}: {counted(facts['gpus'], 'GPU')}, {facts['stage']}"
+        if self.graph.xla_releases:
+            title += f", from JAX {' or '.join(self.graph.xla_releases)}"
         if facts["programs"] > 1:
             title += f"; the busiest of {facts['programs']} programs"
         header = ("kind", "groups", "where", "count", "operands", "results")
@@ -122,9 +125,10 @@ def _contents(graph: Graph, program: Program, gpus_per_node: int) -> Contents:
         for op in (op for op in graph.computations[name].ops if op.does_work):
             work = op.work
             if isinstance(work, Collective):
-                pattern = Pattern(str(work.kind), str(work.groups), crosses(work.groups))
-                by_kind.setdefault(pattern.kind, Traffic()).add(work, pattern.crosses, runs)
-                by_pattern.setdefault(pattern, Traffic()).add(work, pattern.crosses, runs)
+                for each in work.members:
+                    pattern = Pattern(str(each.kind), str(each.groups), crosses(each.groups))
+                    by_kind.setdefault(pattern.kind, Traffic()).add(each, pattern.crosses, runs)
+                    by_pattern.setdefault(pattern, Traffic()).add(each, pattern.crosses, runs)
                 continue
             kernels += runs
             if op.custom_call:
@@ -133,4 +137,6 @@ def _contents(graph: Graph, program: Program, gpus_per_node: int) -> Contents:
                 flops["convolution" if work.convolution else "matmul"] += work.flops * runs
             elif isinstance(work, Attention):
                 flops["attention"] += work.flops * runs
+            elif isinstance(work, Kernel) and work.tensor_dtype:
+                flops["matmul"] += work.flops * runs
     return Contents(graph, program, flops, kernels, custom_calls, by_kind, by_pattern)

@@ -1,17 +1,19 @@
 """What must run before each op when a computation is reordered."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from simulator.graph import Computation, Kind
 from simulator.graph.buffers import Buffers
 
 
-def predecessors(computation: Computation, buffers: Buffers) -> list[tuple[int, ...]]:
+def predecessors(
+    computation: Computation, buffers: Buffers, edges: Iterable[tuple[int, int]] = ()
+) -> list[tuple[int, ...]]:
     """Each op's distinct operands and control predecessors, and the two kinds that XLA adds."""
     before = [op.operands + op.after for op in computation.ops]
-    for earlier, later in _reads_before_overwrites(computation, buffers):
-        before[later] += (earlier,)
-    for earlier, later in _sends_before_loops(computation):
+    added = _reads_before_overwrites(computation, buffers), _sends_before_loops(computation)
+    for earlier, later in chain(edges, *added):
         before[later] += (earlier,)
     return [tuple(sorted(set(each))) if len(each) > 1 else each for each in before]
 

@@ -9,12 +9,14 @@ back until the ops placed in between cover the transfer. It never looks ahead. T
 list_scheduler/, and docs/schedulers.md lists the rules.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from simulator.formats.xla_release import load_release, release_of
 from simulator.graph import Computation, Graph, Kind, Stage
 from simulator.graph.buffers import buffers_of
 from simulator.scheduling.dependencies import predecessors
+from simulator.scheduling.list_scheduler.fences import fences
 from simulator.scheduling.list_scheduler.nodes import Nodes
 from simulator.scheduling.list_scheduler.pressure import Pressure, inheritances
 from simulator.scheduling.list_scheduler.state import State
@@ -60,12 +62,13 @@ def walk_graph(problem: Problem, explain: bool = False) -> tuple[Schedule, Mappi
         else:
             nodes = Nodes(
                 computation,
-                predecessors(computation, buffers[name]),
+                predecessors(computation, buffers[name], _fences(graph, name, limit_bytes)),
                 problem.prices.costs[name],
                 blank.is_sync,
                 used,
                 limits,
-                problem.prices.model in _S_CURVE_ESTIMATORS,
+                (problem.prices.base or problem.prices.model) in _S_CURVE_ESTIMATORS,
+                release_of(graph),
             )
             starts_early = settings.start_early and settings.overlap_limit > 1
             state = State(nodes, pressure, limits, limit_bytes)
@@ -87,6 +90,17 @@ def memory_limit_bytes(problem: Problem) -> int:
         return settings.memory_limit_bytes
     usable_bytes = problem.cluster.gpu.memory_bytes * _USABLE_MEMORY_PERCENT // 100
     return max(usable_bytes - _most_io_bytes(problem.graph), 0) * settings.memory_slop // 100
+
+
+def _fences(graph: Graph, name: str, limit_bytes: int) -> Iterable[tuple[int, int]]:
+    """The control edges that the release would add, unless it has added them itself."""
+    fencing = release_of(graph).memory_fencing
+    is_fenced = any(load_release(each).memory_fencing for each in graph.xla_releases)
+    if not fencing or is_fenced or graph.stage is Stage.FINAL:
+        return ()
+    least_bytes = limit_bytes * fencing["threshold_percent"] // 100
+    computation, buffers = graph.computations[name], buffers_of(graph)[name]
+    return fences(computation, buffers, least_bytes, fencing["slack_windows"])
 
 
 def _most_io_bytes(graph: Graph) -> int:

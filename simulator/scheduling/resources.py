@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from simulator.graph import Collective, CollectiveKind, Computation, Graph, Kind, Op
+from simulator.graph.ops import COPY_STREAM, SCALE_UP_STREAM
 from simulator.scheduling.settings import SchedulerSettings
 
 COLLECTIVES = "collectives"
 ASYNC_COMPUTE = "async compute"
 POINT_TO_POINT = "point-to-point"
+SCALE_UP = "scale-up collectives"
+COPIES = "slice copies"
+_UNLIMITED = (1 << 31) - 1
 _PAIRWISE_RESOURCES = ("send 0", "send 1", "recv 0", "recv 1", POINT_TO_POINT)
 _PAIRWISE_SLOTS = 4
 
@@ -18,6 +22,8 @@ def slot_limits(settings: SchedulerSettings) -> dict[str, int]:
     return {
         COLLECTIVES: settings.overlap_limit,
         ASYNC_COMPUTE: settings.async_compute_limit,
+        SCALE_UP: settings.scale_up_overlap_limit,
+        COPIES: _UNLIMITED,
         **dict.fromkeys(_PAIRWISE_RESOURCES, _PAIRWISE_SLOTS),
     }
 
@@ -25,7 +31,10 @@ def slot_limits(settings: SchedulerSettings) -> dict[str, int]:
 def resource_of(start: Op) -> str:
     if start.hints and start.hint("_xla_gpu_collective_stream") == "p2p":
         return POINT_TO_POINT
-    if not isinstance(start.work, Collective):
+    if start.stream in (COPY_STREAM, SCALE_UP_STREAM):
+        return COPIES if start.stream == COPY_STREAM else SCALE_UP
+    # XLA's scheduler does not look into a fusion for a collective.
+    if not isinstance(start.work, Collective) or start.is_collective_fusion:
         return ASYNC_COMPUTE
     if start.work.kind in (CollectiveKind.SEND, CollectiveKind.RECV):
         return f"{start.work.kind} {int(start.hint('_xla_send_recv_pipeline') == '1')}"

@@ -27,6 +27,8 @@ class SchedulerSettings(Spec):
     # The collectives, and the copies or kernels on other streams, in flight at once.
     overlap_limit: Count = 1
     async_compute_limit: Count = 2
+    # The same for the collectives that a module marks as staying in one NVLink domain.
+    scale_up_overlap_limit: Count = 1
     # The per cent of the memory left for temporaries that the scheduler aims to stay in.
     memory_slop: Count = 95
     # A limit on temporaries, in place of the one that follows from the GPU and the slop.

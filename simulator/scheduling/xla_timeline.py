@@ -14,8 +14,13 @@ _FALLBACK_LATENCY = 5000.0
 _APPROXIMATE_COSTS = {0, 1, 1000, 5000}
 
 
-def timeline_prices(graph: Graph, timeline: Mapping[str, Any]) -> Prices:
-    """The costs that XLA's scheduler saw. A computation that it left alone has none."""
+def timeline_prices(
+    graph: Graph, timeline: Mapping[str, Any], ours: Prices | None = None
+) -> Prices:
+    """The costs that XLA's scheduler saw. A computation that it left alone has none.
+
+    A timeline lacks the latency of a fusion around a collective. That is taken from `ours`.
+    """
     costs, is_approximate = {}, _is_approximate(timeline)
     for name, computation in graph.computations.items():
         column = costs[name] = [Cost(0.0, "not in XLA's timeline")] * len(computation.ops)
@@ -23,6 +28,8 @@ def timeline_prices(graph: Graph, timeline: Mapping[str, Any]) -> Prices:
             op, time_us, guessed = computation.ops[position], row["node_cost"], False
             if op.kind is Kind.START:
                 latency_us = row["sol_latency_us"] if isinstance(op.work, Collective) else None
+                if latency_us and op.is_collective_fusion:
+                    latency_us = ours.costs[name][position].time_us if ours else None
                 guessed = is_approximate or latency_us in (None, _FALLBACK_LATENCY)
                 time_us = _FALLBACK_LATENCY if guessed else latency_us
             column[position] = Cost(time_us or 0.0, "from XLA's timeline", guessed=guessed)

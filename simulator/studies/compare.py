@@ -86,7 +86,7 @@ def _chosen(
 ) -> list[Any]:
     """The models for one role. The name of the scenario's own stands for it, parameters and all."""
     own = getattr(scenario.settings, key)
-    own_name = load_cost_model(own).name
+    own_name = load_cost_model(own, as_estimator=key == "estimator").name
     if asked is None:
         models = _varied(scenario, key) or list(dict.fromkeys([*usual, own_name]))
     else:

@@ -45,7 +45,7 @@ class CollectiveCosts:
     def bus_bytes_per_s(self, cost: Cost) -> float | None:
         """As nccl-tests defines it, so that it compares with a link's rate."""
         kind, ranks = self.collective.kind, self.group_size
-        share = 1.0 if kind.is_pairwise or kind is CollectiveKind.BROADCAST else (ranks - 1) / ranks
+        share = 1.0 if kind.is_pairwise or kind.has_root else (ranks - 1) / ranks
         passes = 2 if kind is CollectiveKind.ALL_REDUCE else 1
         bus_bytes = passes * share * self.collective.buffer_bytes
         return bus_bytes / cost.time_us * 1e6 if cost.time_us else None

@@ -88,7 +88,8 @@ def profile_times(graph: Graph, prices: Prices) -> dict[str, float]:
             if op.calls or op.kind is Kind.KERNEL:
                 kernels_us[name] += time_us
             if not launches_nothing(op):
-                times_us[op.name] = time_us
+                # A pair that became one op has one name, which is its start's.
+                times_us.setdefault(op.scheduling_name, time_us)
     return times_us
 
 

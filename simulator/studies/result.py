@@ -9,6 +9,7 @@ from simulator.base.errors import InputError
 from simulator.base.files import PathLike, read_text, write_text
 from simulator.base.units import format_bytes, format_us
 from simulator.execution.timeline import Timeline
+from simulator.formats.xla_release import release_of
 from simulator.reports.caveats import caveats
 from simulator.reports.tables import Table, percent
 from simulator.scheduling.memory import MemoryUse
@@ -20,7 +21,7 @@ from simulator.workloads.workload import Figure
 _KEYS = (
     *("scheduler", "estimator", "truth", "step_time_us", "estimator_step_time_us"),
     *("compute_us", "comm_us", "exposed_comm_us", "idle_us", "host_wait_us", "lower_bound_us"),
-    *("peak_memory_bytes", "fits", "guessed_share", "warnings"),
+    *("peak_memory_bytes", "fits", "guessed_share", "xla_release", "warnings"),
 )
 
 
@@ -95,10 +96,14 @@ class Result:
     def guessed_share(self) -> float:
         return self.timeline.totals.guessed_share
 
+    @property
+    def xla_release(self) -> str:
+        return release_of(self.timeline.schedule.graph).name
+
     @cached_property
     def warnings(self) -> list[str]:
         flags = self.scenario.flag_report
-        unheeded = [str(flag) for flag in flags if flag.status in ("unknown", "needs recompile")]
+        unheeded = [str(flag) for flag in flags if flag.status not in ("applied", "no effect")]
         found = caveats(self.timeline, self.memory)
         believed = self.estimate.prices.notes if self._shows_estimator else ()
         return list(dict.fromkeys([*found, *believed, *self.notes, *unheeded]))
@@ -113,6 +118,9 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         result = {key: getattr(self, key) for key in _KEYS}
+        for role, timeline in (("estimator", self.estimate), ("truth", self.timeline)):
+            if timeline.prices.plugin_share is not None:
+                result[f"{role}_plugin_share"] = timeline.prices.plugin_share
         if self.scenario.flag_report:
             result["xla_flags"] = [flag._asdict() for flag in self.scenario.flag_report]
         return result | {figure.key: figure.value for figure in self.figures}
@@ -154,6 +162,8 @@ class Result:
                 f"of {format_bytes(gpu.memory_bytes)}",
             ),
             ("resting on a guess", percent(self.guessed_share), ""),
+            *[("XLA as in JAX", self.xla_release, self._why_this_release())]
+            * self._shows_estimator,
             *(
                 (figure.label, *figure.text.partition("; ")[::2])
                 for figure in self.figures
@@ -165,6 +175,15 @@ class Result:
         if flags := self.scenario.flag_report:
             tables.append(Table("XLA flags", ("flag", "status", "why"), flags, text_columns=3))
         return tables
+
+    def _why_this_release(self) -> str:
+        graph = self.timeline.schedule.graph
+        if graph.chosen_release:
+            return "as set"
+        if len(graph.xla_releases) == 1:
+            return "told from the module"
+        others = " or ".join(graph.xla_releases[:-1])
+        return f"{f'or {others}' if others else 'assumed'}; `xla_release` sets it"
 
     def write_trace(self, path: PathLike) -> None:
         """The timeline, for ui.perfetto.dev."""
@@ -183,7 +202,8 @@ class Result:
         schedule = self.timeline.schedule
         source = schedule.graph.source
         text = read_text(source) if source else ""
-        if "HloModule" not in text[:10_000] or self.scenario.settings.what_if != WhatIf():
+        is_hlo = "HloModule" in text[:10_000] or source.removesuffix(".gz").endswith(".hlo")
+        if not is_hlo or self.scenario.settings.what_if != WhatIf():
             raise InputError("HLO can be written only for an HLO file, and without `what_if`.")
         write_text(path, write_hlo(text, schedule.op_names(), source, schedule.keeps_sync_marks))
 

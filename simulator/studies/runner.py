@@ -14,11 +14,12 @@ from simulator.base.errors import InputError
 from simulator.base.spec import Spec
 from simulator.base.text import counted
 from simulator.costs.prices import Prices, price_graph
-from simulator.costs.registry import CostModelLike, load_cost_model
+from simulator.costs.registry import CostModelLike, is_bundled, load_cost_model
 from simulator.execution.engine import execute
 from simulator.execution.settings import ExecutionSettings
 from simulator.execution.timeline import Timeline
 from simulator.graph import Graph, Stage
+from simulator.graph.checks import check_runs
 from simulator.hardware.cluster import Cluster
 from simulator.scheduling.bounds import lower_bound_us
 from simulator.scheduling.memory import peak_memory
@@ -83,6 +84,7 @@ class Runner:
             return found.apply(scenario), found
 
     def step_result(self, scenario: Scenario, job: Job) -> Result:
+        scenario = scenario.for_graph(job.graph)
         settings = scenario.settings
         graph, cluster, execution = job.graph, job.cluster, settings.execution
         streams, estimator = execution.comm_streams, settings.estimator
@@ -93,7 +95,7 @@ class Runner:
             timeline = self.timeline(schedule, cluster, settings.truth, execution)
             # A compiler knows nothing of stragglers and jitter.
             calm = ExecutionSettings(comm_streams=streams)
-            estimate = self.timeline(schedule, cluster, estimator, calm)
+            estimate = self.timeline(schedule, cluster, estimator, calm, as_estimator=True)
         truth = timeline.prices
         bound_us = self._once(
             "bound", (truth, streams), lambda: lower_bound_us(graph, truth, streams)
@@ -114,6 +116,10 @@ class Runner:
                 raise error.under("workload") from None
             check_size(built.graph, cluster)
             graph = self._once("what if", (built, what_if), lambda: what_if.apply(built.graph))
+        if release := scenario.settings.xla_release:
+            graph = self._once(
+                "release", (graph, release), lambda: replace(graph, chosen_release=release)
+            )
         return Job(replace(built, graph=graph), cluster)
 
     def _build(self, scenario: Scenario, cluster: Cluster) -> tuple[Built, Cluster]:
@@ -130,11 +136,15 @@ class Runner:
         defaults = workload.cluster_defaults(built.graph, keys)
         return built, scenario.cluster_for(built.graph.devices, defaults)
 
-    def prices(self, graph: Graph, cluster: Cluster, model: CostModelLike) -> Prices:
+    def prices(
+        self, graph: Graph, cluster: Cluster, model: CostModelLike, as_estimator: bool = False
+    ) -> Prices:
+        # Only a plugin's prices depend on its role.
+        as_estimator = as_estimator and not is_bundled(model)
         return self._once(
             "prices",
-            (graph, cluster, model),
-            lambda: price_graph(graph, cluster, load_cost_model(model)),
+            (graph, cluster, model, as_estimator),
+            lambda: price_graph(graph, cluster, load_cost_model(model, as_estimator)),
         )
 
     def schedule(
@@ -154,7 +164,7 @@ class Runner:
         calm = ExecutionSettings(comm_streams=comm_streams)
 
         def opinion(model: CostModelLike) -> Opinion:
-            prices = self.prices(graph, cluster, model)
+            prices = self.prices(graph, cluster, model, as_estimator=True)
             return Opinion(prices, lambda each: execute(each, cluster, prices, calm).step_time_us)
 
         def solve() -> Schedule:
@@ -172,8 +182,9 @@ class Runner:
         cluster: Cluster,
         truth: CostModelLike,
         settings: ExecutionSettings,
+        as_estimator: bool = False,
     ) -> Timeline:
-        prices = self.prices(schedule.graph, cluster, truth)
+        prices = self.prices(schedule.graph, cluster, truth, as_estimator)
         return self._once(
             "timeline",
             (schedule, prices, settings),
@@ -232,6 +243,7 @@ def _key(value: Any) -> Hashable:
 
 
 def check_size(graph: Graph, cluster: Cluster, advice: str = "") -> None:
+    check_runs(graph)
     if graph.devices != cluster.devices:
         raise InputError(
             f"{graph.source or graph.name} is made for {counted(graph.devices, 'GPU')}, but the "

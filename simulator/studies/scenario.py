@@ -13,9 +13,10 @@ from simulator.base.documents import Document, read_document
 from simulator.base.errors import InputError, unknown
 from simulator.base.files import PathLike
 from simulator.base.spec import Spec, Version, looks_like_path, parse_spec, relative_to
-from simulator.costs.registry import CostModelRef
+from simulator.costs.registry import CostModelRef, EstimatorRef
 from simulator.execution.settings import ExecutionSettings
 from simulator.formats.load import holds_graph
+from simulator.formats.xla_release import ReleaseName, possible_releases
 from simulator.graph import Graph
 from simulator.hardware.cluster import Cluster
 from simulator.scheduling.settings import SchedulerSettings
@@ -53,11 +54,13 @@ class Settings(Spec):
     ]
     cluster: Annotated[dict[str, Any], BeforeValidator(_cluster_keys)] = Field(default_factory=dict)
     scheduler: SchedulerSettings = Field(default_factory=SchedulerSettings)
-    estimator: CostModelRef = "xla"
+    estimator: EstimatorRef = "xla"
     truth: CostModelRef = "hardware"
     execution: ExecutionSettings = Field(default_factory=ExecutionSettings)
     what_if: WhatIf = Field(default_factory=WhatIf)
     measured: MeasuredStep | None = None
+    # The version of JAX whose XLA to follow. By default, the one that compiled the module.
+    xla_release: ReleaseName | None = None
     xla_flags: Annotated[str, BeforeValidator(_one_line)] = ""
     # Checked by the studies that read them.
     vary: dict[str, Any] = Field(default_factory=dict)
@@ -79,12 +82,16 @@ class Scenario:
         self._read(Document(keys), {})
 
     @classmethod
-    def of(cls, document: Document, overrides: Overrides) -> "Scenario":
+    def of(cls, document: Document, overrides: Overrides, graph: Graph | None = None) -> "Scenario":
         scenario = cls.__new__(cls)
-        scenario._read(document, overrides)
+        scenario._read(document, overrides, graph)
         return scenario
 
-    def _read(self, document: Document, overrides: Overrides) -> None:
+    def for_graph(self, graph: Graph) -> "Scenario":
+        """The same, with its flags read as by the release of XLA that this graph follows."""
+        return Scenario.of(self.document, self.overrides, graph) if self.flag_report else self
+
+    def _read(self, document: Document, overrides: Overrides, graph: Graph | None = None) -> None:
         if not isinstance(document.data, Mapping):
             problem = "a scenario holds keys and values, such as `workload: {graph: module.hlo}`."
             raise InputError(problem, document.path, 1)
@@ -93,14 +100,16 @@ class Scenario:
         with self.locating_errors(), relative_to(document.path):
             data = apply_overrides(document.data, overrides)
             if isinstance(flags := _one_line(data.get("xla_flags")), str) and flags:
-                data = apply_overrides(self._with_flags(document.data, flags), overrides)
+                data = apply_overrides(self._with_flags(document.data, flags, graph), overrides)
             self.settings = parse_spec(Settings, Document(data))
 
-    def _with_flags(self, data: Mapping[str, Any], text: str) -> dict[str, Any]:
+    def _with_flags(
+        self, data: Mapping[str, Any], text: str, graph: Graph | None
+    ) -> dict[str, Any]:
         from simulator.studies.xla_flags import read_xla_flags
 
         try:
-            flags = read_xla_flags(text)
+            flags = read_xla_flags(text, possible_releases(graph) if graph else ())
         except InputError as error:
             raise error.under("xla_flags") from None
         self.flag_report = flags.report

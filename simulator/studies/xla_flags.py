@@ -3,11 +3,12 @@
 --xla_gpu_memory_limit_slop_factor=80           applied: scheduler.memory_slop = 80
 --xla_dump_to=/tmp/dump                         no effect: it changes what is logged, ...
 --xla_gpu_enable_pipelined_all_gather=true      needs recompile: it changes the collectives ...
+--xla_gpu_enable_pipelined_all_gathr=true       aborts XLA: no release has it. Did you mean ...
 """
 
 import math
 import re
-import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import fnmatchcase
@@ -20,6 +21,8 @@ from simulator.base.documents import read_document
 from simulator.base.errors import InputError, unknown
 from simulator.costs.composition import full_path
 from simulator.formats.pgle import SUFFIXES as PROFILE_SUFFIXES
+from simulator.formats.shell_flags import flag_words
+from simulator.formats.xla_release import load_release, release_names
 from simulator.graph import CollectiveKind
 
 _SCHEDULER = "xla_gpu_enable_latency_hiding_scheduler"
@@ -32,9 +35,19 @@ _START_EARLY = "xla_gpu_experimental_collective_start_as_early_as_possible"
 _COUNTS = {
     "xla_gpu_experimental_parallel_collective_overlap_limit": "scheduler.overlap_limit",
     "xla_gpu_experimental_parallel_async_compute_limit": "scheduler.async_compute_limit",
+    "xla_gpu_experimental_parallel_scale_up_collective_overlap_limit": (
+        "scheduler.scale_up_overlap_limit"
+    ),
     "xla_gpu_memory_limit_slop_factor": "scheduler.memory_slop",
 }
-_APPLIED = (_SCHEDULER, _ESTIMATOR, _OPTIONS, _COSTLY, _PROFILE, _SYNCHRONOUS, _START_EARLY)
+# A value that lhsim cannot apply is an error of its own.
+_CHECKED_HERE = (_SCHEDULER, _ESTIMATOR, _COSTLY, _START_EARLY, *_COUNTS)
+_VALUES = {
+    "boolean": (r"(?i)true|false|0|1", "true or false"),
+    "integer": (r"[-+]?[0-9]+", "a whole number"),
+    "number": (r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?", "a number"),
+    "text": (r"(?s).*", "a value"),
+}
 _OPTION_NAMES = (
     *("nccl_op_launch_us", "nic_speed_gbps", "chunk_prep_us", "rtt_us"),
     *("chunk_size_bytes", "gpus_per_node", "partition_size"),
@@ -52,6 +65,14 @@ class Status(StrEnum):
     NO_EFFECT = "no effect"
     NEEDS_RECOMPILE = "needs recompile"
     UNKNOWN = "unknown"
+    ABORTS = "aborts XLA"
+
+
+class _Flag(NamedTuple):
+    name: str
+    # None for a bare flag.
+    value: str | None
+    written: str
 
 
 class FlagReport(NamedTuple):
@@ -71,42 +92,66 @@ class XlaFlags:
     report: tuple[FlagReport, ...]
 
 
-def read_xla_flags(text: str) -> XlaFlags:
-    """`text` may keep its `export XLA_FLAGS="..."`, quotes, comments and continued lines."""
-    flags = _split(text)
-    reader = _Reader({name: value for name, value, _ in flags})
-    reader.read_scheduler()
+def read_xla_flags(text: str, releases: Sequence[str] = ()) -> XlaFlags:
+    """`releases` are those that may get the flags, by default any."""
+    followed, releases = (releases or release_names()[:1])[-1], releases or release_names()
+    flags = list(map(_flag, flag_words(text)))
+    refused = {flag: verdict for flag in flags if (verdict := _refusal(flag, releases))}
+    usable = [flag for flag in flags if flag not in refused]
+    reader = _Reader({name: "true" if value is None else value for name, value, _ in usable})
+    reader.read_scheduler(load_release(followed).flag_turns_scheduler_off)
     reader.read_estimator()
-    last = {name: index for index, (name, _, _) in enumerate(flags)}
+    last = {flag.name: index for index, flag in enumerate(flags) if flag not in refused}
     report = []
-    for index, (name, _, written) in enumerate(flags):
-        if last[name] != index:
-            report.append(FlagReport(written, Status.NO_EFFECT, "a later one overrides it"))
+    for index, flag in enumerate(flags):
+        if flag in refused:
+            status, why = refused[flag]
+        elif last[flag.name] != index:
+            status, why = Status.NO_EFFECT, "a later one overrides it"
         else:
-            report.append(FlagReport(written, *(reader.verdicts.get(name) or _classify(name))))
+            status, why = reader.verdicts.get(flag.name) or _classify(flag.name)
+            if lacking := [r for r in releases if flag.name not in load_release(r).flag_types]:
+                why += f"; JAX {' and '.join(lacking)} would abort on it"
+        report.append(FlagReport(flag.written, status, why))
     return XlaFlags(reader.settings, tuple(report))
 
 
-def _split(text: str) -> list[tuple[str, str, str]]:
-    """Each flag's name and value, and the flag as written. A bare flag's value is "true"."""
-    text = re.sub(r"\\\s|\\$|\$\{?XLA_FLAGS(:-)?\}?|(?:^|\s)#(?:(?!\\\s).)*", " ", text)
-    text = text.translate({0x201C: '"', 0x201D: '"', 0x2018: "'", 0x2019: "'", 0xA0: " "})
-    try:
-        words = [
-            flag
-            for word in shlex.split(re.sub(r"(export\s+)?\bXLA_FLAGS\+?=", "", text))
-            for flag in re.split(r"\s+(?=--)", word.strip())
-            if flag
-        ]
-    except ValueError:
-        raise InputError("a quote is not closed. Paste the whole XLA_FLAGS string.") from None
-    flags = []
-    for word in words:
-        name, equals, value = word.partition("=")
-        if not name.startswith("--"):
-            raise InputError(f'"{word[:80]}" is not a flag. Write each as --name=value.')
-        flags.append((name[2:], value.strip("'\"") if equals else "true", word))
-    return flags
+def _flag(word: str) -> _Flag:
+    name, equals, value = word.partition("=")
+    if " " in name or not name.startswith(("--", "$")):
+        stray = name.split()[-1]
+        raise InputError(f'"{stray[:80]}" is not a flag. Write each as --name=value.')
+    return _Flag(name.removeprefix("--"), value.strip("'\"") if equals else None, word)
+
+
+def _refusal(flag: _Flag, releases: Sequence[str]) -> tuple[Status, str] | None:
+    """Why XLA would not start with this flag, or why we cannot tell what it says."""
+    if "$" in flag.name:
+        return Status.UNKNOWN, "this variable is not set here, so its flags are not read"
+    kinds = [kind for each in releases if (kind := load_release(each).flag_types.get(flag.name))]
+    if not kinds:
+        return Status.ABORTS, _why_unknown(flag.name, releases)
+    if "$" in (flag.value or ""):
+        is_applied = flag.name in _COUNTS or _classify(flag.name)[0] is Status.UNKNOWN
+        why = "its value is a variable that is not set here"
+        return (Status.UNKNOWN, why) if is_applied else None
+    pattern, wanted = _VALUES[kinds[-1]]
+    fits = kinds[-1] == "boolean" if flag.value is None else re.fullmatch(pattern, flag.value)
+    if fits or (flag.value is not None and flag.name in _CHECKED_HERE):
+        return None
+    return Status.ABORTS, f"it takes {wanted}"
+
+
+def _why_unknown(name: str, releases: Sequence[str]) -> str:
+    from difflib import get_close_matches
+
+    here = f"JAX {' or '.join(releases)}"
+    if having := [each for each in release_names() if name in load_release(each).flag_types]:
+        return f"it is in JAX {' and '.join(having)}, but not in {here}"
+    if any(fnmatchcase(name, f"xla_{pattern}") for pattern in _table()["retired"]):
+        return f"it is retired, and not in {here}. Remove it"
+    near = get_close_matches(name[:200], load_release(releases[-1]).flag_types, n=1, cutoff=0.85)
+    return f"it is not in {here}" + (f"; did you mean --{near[0]}?" if near else "")
 
 
 class _Reader:
@@ -119,14 +164,15 @@ class _Reader:
         self._s_curve = self._boolean(_ESTIMATOR, default=True)
         self._profile = self._profile_path()
 
-    def read_scheduler(self) -> None:
+    def read_scheduler(self, flag_turns_it_off: bool) -> None:
         for flag, key in _COUNTS.items():
             if flag in self._values:
                 self._apply(flag, {key: _whole_number(f"--{flag}", self._values[flag], least=1)})
         self._apply(_START_EARLY, {"scheduler.start_early": self._boolean(_START_EARLY)})
         self._apply(_SYNCHRONOUS, {"scheduler.synchronous": self._synchronous_kinds()})
         asked = self._boolean(_SCHEDULER)
-        name = "lhs" if asked or self._s_curve or self._profile else "as-given"
+        is_off = flag_turns_it_off and _SCHEDULER in self._values
+        name = "lhs" if asked or (not is_off and (self._s_curve or self._profile)) else "as-given"
         if asked or name == "as-given":
             self._apply(_SCHEDULER, {"scheduler.name": name})
         else:
@@ -219,15 +265,12 @@ def _whole_number(what: str, text: str, least: int | None = None) -> int:
 
 
 def _classify(name: str) -> tuple[Status, str]:
-    for group in _groups():
+    for group in _table()["groups"]:
         if any(fnmatchcase(name, f"xla_{pattern}") for pattern in group["flags"]):
             return Status(group["status"]), group["why"]
-    from difflib import get_close_matches
-
-    near = get_close_matches(name, [*_APPLIED, *_COUNTS], n=1, cutoff=0.9)
-    return Status.UNKNOWN, f"did you mean --{near[0]}?" if near else "lhsim does not know it"
+    return Status.UNKNOWN, "XLA has it, but lhsim does not know what it changes"
 
 
 @cache
-def _groups() -> list[dict[str, Any]]:
-    return list(read_document(bundled_path("models/tables/xla_flags.yaml")).data["groups"])
+def _table() -> dict[str, Any]:
+    return dict(read_document(bundled_path("models/tables/xla_flags.yaml")).data)

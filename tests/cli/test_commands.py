@@ -110,7 +110,7 @@ def test_what_is_unknown_is_reported_until_the_scenario_gives_it(tmp_path):
 def test_pasted_flags_are_applied_and_reported():
     flags = "xla_flags=--xla_gpu_enable_analytical_sol_latency_estimator=false --xla_nonsense"
     result = lhsim("run", SCAN, "--set", flags, "--json").json
-    assert [flag["status"] for flag in result["xla_flags"]] == ["applied", "unknown"]
+    assert [flag["status"] for flag in result["xla_flags"]] == ["applied", "aborts XLA"]
     assert result["scheduler"] == "as-given"
 
 

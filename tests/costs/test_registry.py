@@ -171,7 +171,7 @@ def test_a_reference_dumps_to_json_and_a_model_pickles():
 def test_a_plugin_need_price_only_collectives(plugin):
     register_cost_model("flat", plugin)
     assert time_us("flat", GATHER) == 7
-    assert cost("flat", MATMUL) == cost(Flat(), MATMUL) == cost("ring", MATMUL)
+    assert cost("flat", MATMUL) == cost(Flat(), MATMUL) == cost("hardware", MATMUL)
     assert "flat" in cost_model_names()
 
 

@@ -11,10 +11,10 @@ from simulator.formats.hlo import read_hlo
 from simulator.formats.pgle import read_pgle
 from simulator.graph import Stage
 from simulator.graph.builder import GraphBuilder
-from simulator.studies.export_pgle import export_pgle
+from simulator.studies.export_pgle import export_pgle, export_target
 from simulator.studies.run import run
 from tests.costs.priced import H100
-from tests.shared import shared
+from tests.shared import BUILDS, shared
 
 
 def compiled(**fields):
@@ -69,3 +69,16 @@ def test_a_profile_that_names_the_wrapped_op_prices_its_async_start(tmp_path):
     (tmp_path / "p.pbtxt").write_text(f'costs {{ name: "{name}" cost_us: 12 }}')
     prices = price_graph(graph, H100, load_cost_model(tmp_path / "p.pbtxt"))
     assert prices.costs[graph.entry.name][position].time_us == 12
+
+
+@pytest.mark.parametrize("release", ["0.10.2", "0.11.2", "0.12.1"])
+def test_a_final_module_names_every_transfer_as_the_scheduler_knew_it(release, tmp_path):
+    stem = BUILDS / release / "moe_scan_ep_in_node_2x8.h100_sxm.lhs_sol"
+    times = {}
+    for stage in ("before_lhs", "scheduled"):
+        export_target(f"{stem}.{stage}.hlo.gz", tmp_path / f"{stage}.pbtxt")
+        times[stage] = read_pgle(tmp_path / f"{stage}.pbtxt")
+    starts = [op.name for op in read_hlo(f"{stem}.before_lhs.hlo.gz").ops() if op.kind == "start"]
+    assert {n: times["scheduled"].get(n) for n in starts} == {
+        n: times["before_lhs"][n] for n in starts
+    }

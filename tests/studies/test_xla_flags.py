@@ -33,7 +33,7 @@ export XLA_FLAGS="$XLA_FLAGS {LHS}=true \\
     assert scenario(text) == {"scheduler": {"name": "lhs", "memory_slop": 80}}
     assert statuses(text) == [
         *("applied", "no effect", "applied", "needs recompile", "needs recompile"),
-        *("no effect", "unknown"),
+        *("no effect", "aborts XLA"),
     ]
     assert "did you mean --xla_gpu_memory_limit_slop_factor?" in str(read_xla_flags(text).report[6])
 
@@ -101,3 +101,50 @@ def test_a_profile_falls_back_to_the_estimator_of_the_other_flags(tmp_path):
 def test_a_value_that_cannot_be_used_is_an_error(text, message):
     with pytest.raises(InputError, match=message):
         read_xla_flags(text)
+
+
+SLOP = "--xla_gpu_memory_limit_slop_factor"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f'ENV XLA_FLAGS="${{XLA_FLAGS}} {SLOP}=70"',
+        f"ENV XLA_FLAGS {SLOP}=70",
+        f"ENV NCCL_DEBUG=WARN \\\n    XLA_FLAGS={SLOP}=70",
+        f'export BASE_XLA_FLAGS="{SLOP}=70"',
+        f'export BASE=${{BASE:-{SLOP}=70 --xla_dump_to=d}}\n'
+        f'export XLA_FLAGS="$BASE ${{XLA_FLAGS:-}}"',
+        f'N=70; export CUDA_DEVICE_MAX_CONNECTIONS=1\nXLA_FLAGS="{SLOP}=$N" python train.py --lr=3',
+        f'XLA_FLAGS={SLOP}=5\nXLA_FLAGS+=" {SLOP}=70"',
+        f"UNUSED={SLOP}=5\nXLA_FLAGS={SLOP}=70",
+        f"os.environ['XLA_FLAGS'] = '{SLOP}=70'",
+        f'XLA_FLAGS: "{SLOP}=70"',
+    ],
+)
+def test_flags_are_read_in_the_forms_that_people_keep_them_in(text):
+    assert scenario(text) == {"scheduler": {"memory_slop": 70}}
+    assert set(statuses(text)) <= {"applied", "no effect"}
+
+
+def test_a_variable_that_the_text_does_not_set_is_named_and_never_taken_from_outside(monkeypatch):
+    monkeypatch.setenv("N", "70")
+    text = f'export XLA_FLAGS="$MORE {SLOP}=${{N}} --xla_gpu_all_gather_combine_threshold_bytes=$N"'
+    assert (scenario(text), statuses(text)) == ({}, ["unknown", "unknown", "needs recompile"])
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--xla_gpu_enable_triton_gemm=no",
+        "--xla_gpu_all_reduce_combine_threshold_bytes=1GB",
+        "--xla_gpu_all_reduce_combine_threshold_bytes",
+        "--xla_gpu_graph_level=0",
+    ],
+)
+def test_what_xla_cannot_parse_aborts_it(flag):
+    assert statuses(flag) == ["aborts XLA"]
+
+
+def test_from_0_11_on_the_schedulers_flag_switches_it_off():
+    assert read_xla_flags(f"{LHS}=false", ["0.11.2"]).settings == {"scheduler.name": "as-given"}

@@ -109,11 +109,18 @@ def with_groups(entry: dict[str, Any], table: Sequence[Groups]) -> dict[str, Any
     collective = entry.get("collective")
     if not isinstance(collective, dict):
         return entry
-    number = collective.get("groups")
+    collective = _with_own_groups(collective, table)
+    if isinstance(others := collective.get("grouped_with"), list):
+        collective["grouped_with"] = [_with_own_groups(each, table) for each in others]
+    return entry | {"collective": collective}
+
+
+def _with_own_groups(collective: Any, table: Sequence[Groups]) -> dict[str, Any]:
+    number = collective.get("groups") if isinstance(collective, dict) else None
     if type(number) is not int or not 0 <= number < len(table):
         problem = "give the position of an entry in the file's `groups`."
         raise InputError(problem, key=("collective", "groups"))
-    return entry | {"collective": collective | {"groups": table[number]}}
+    return {**collective, "groups": table[number]}
 
 
 def describe_op(op: Op, ops: Sequence[Op], table: dict[Groups, int]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from simulator.base.errors import InputError, Key, unknown
 from simulator.base.spec import Count, Spec, Version, parse_spec
 from simulator.formats.graph_file.exact import ExactOp, with_groups
 from simulator.formats.graph_file.short import ShortOp
+from simulator.formats.xla_release import ReleaseName
 from simulator.graph import Alias, Graph, Groups, Program, Stage
 from simulator.graph.builder import GraphBuilder
 
@@ -39,6 +40,8 @@ class _File(Spec):
     notes: tuple[str, ...] = ()
     fingerprint: str = ""
     measured_on: dict[str, Any] | None = None
+    xla_releases: tuple[ReleaseName, ...] = ()
+    compiled_for: str = ""
 
 
 def parse_graph(document: Document, devices: int | None = None) -> Graph:
@@ -57,6 +60,8 @@ def parse_graph(document: Document, devices: int | None = None) -> Graph:
         donated=file.donated,
         fingerprint=file.fingerprint,
         measured_on=file.measured_on,
+        xla_releases=file.xla_releases,
+        compiled_for=file.compiled_for,
     )
 
 

@@ -29,6 +29,7 @@ def write_graph(graph: Graph, path: PathLike) -> None:
     }
     if graph.measured_on is not None:
         data["measured_on"] = dict(graph.measured_on)
+    data |= {key: v for key in ("xla_releases", "compiled_for") if (v := getattr(graph, key))}
     if len(graph.programs) == 1:
         data["entry"] = graph.entry.name
     else:

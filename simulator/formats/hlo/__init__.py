@@ -3,8 +3,7 @@
 text ─► Module ─► Blocks of Instructions ─► (estimate) ─► Lowering ─► Graph
 """
 
-from simulator.formats.hlo.dumps import pick_from_dump
 from simulator.formats.hlo.reader import parse_hlo, read_hlo
 from simulator.formats.hlo.writer import write_hlo
 
-__all__ = ["parse_hlo", "pick_from_dump", "read_hlo", "write_hlo"]
+__all__ = ["parse_hlo", "read_hlo", "write_hlo"]

@@ -15,7 +15,7 @@ from simulator.graph import Collective, CollectiveKind, Groups
 
 KINDS = {str(kind): kind for kind in CollectiveKind}
 
-_HAVE_GLOBAL_IDS = ("all-reduce", "all-gather", "reduce-scatter")
+_HAVE_GLOBAL_IDS = ("all-reduce", "all-gather", "reduce-scatter", "collective-reduce")
 _PAIRS = re.compile(r'_xla_send_recv_source_target_pairs="?(\{[\d,{}\s]*?\}\s*\})')
 _SHARDING = re.compile(r"sharding=\{+devices=\[([\d,]{1,200})\]")
 _GROUPS = re.compile(

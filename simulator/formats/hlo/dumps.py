@@ -6,11 +6,13 @@ module_0042.jit_step.sm_9.0_gpu_after_optimizations-buffer-assignment.txt
 """
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from simulator.base.errors import InputError
-from simulator.base.files import PathLike
+from simulator.base.files import PathLike, read_bytes
+from simulator.graph import Attention, Collective, Graph, Kernel, Matmul
 
 # The best first.
 _STAGES = (
@@ -22,6 +24,12 @@ _STAGES = (
     (r"cpu_after_optimizations", "compiled for a CPU"),
 )
 _ENDING = r"\.(?:txt|hlo)(?:\.gz)?$"
+_ARCHITECTURE = re.compile(r"\.(?:sm_(\d+)\.(\d)[af]?|(gfx\w+?))_gpu_after_optimizations")
+_OF_A_STEP = re.compile(
+    rb" (?:[a-z\-]*dot|convolution|custom-call|(?:all|collective)-[a-z\-]+|reduce-scatter|send)\("
+)
+# Only so many modules are read to find the step among them.
+_MOST_READ = 12
 _MODULE = re.compile(r"(?:\d+\.)?module_\d+\.[^.]*")
 
 
@@ -32,12 +40,14 @@ class _Candidate(NamedTuple):
     size_bytes: int
 
 
-def pick_from_dump(folder: PathLike) -> Path:
-    """The most compiled form of the largest module in the folder."""
-    return pick_with_note(folder)[0]
+def architecture_of(file: PathLike) -> str:
+    """What a dump's file is named after: sm_90, or for an AMD GPU, gfx942."""
+    found = _ARCHITECTURE.search(Path(file).name)
+    return (found[3] or f"sm_{found[1]}{found[2]}") if found else ""
 
 
-def pick_with_note(folder: PathLike) -> tuple[Path, str]:
+def pick_with_note(folder: PathLike, read: Callable[[Path], Graph]) -> tuple[Graph, str]:
+    """The module that does the most work, in its most compiled form."""
     try:
         candidates = [found for path in sorted(Path(folder).iterdir()) if (found := _rank(path))]
     except OSError as error:
@@ -48,14 +58,36 @@ def pick_with_note(folder: PathLike) -> tuple[Path, str]:
             'XLA_FLAGS="--xla_dump_to=DIR --xla_dump_hlo_as_text" and the compilation cache off.',
             folder,
         )
-    # A program compiles many small helpers, so the step is the largest; of equals, the last.
-    module = max(reversed(candidates), key=lambda each: each.size_bytes).module
-    best = min((each for each in candidates if each.module == module), key=lambda each: each.rank)
-    modules = len({each.module for each in candidates})
-    which = f"the largest of its {modules} modules" if modules > 1 else "its only module"
-    stage = f", {_STAGES[best.rank][1]}" if best.rank < len(_STAGES) else ""
-    note = f"From {folder}, read {best.path.name}: {which}{stage}. Name a file to read another."
-    return best.path, note
+    best = {each.module: each for each in sorted(candidates, key=lambda each: -each.rank)}
+    # A program compiles many helpers, and most have neither a matmul nor a collective.
+    by_size = sorted(best.values(), key=lambda each: (each.size_bytes, each.module), reverse=True)
+    steps = [each for each in by_size if len(best) > 1 and _OF_A_STEP.search(read_bytes(each.path))]
+    first, *others = steps[:_MOST_READ] or by_size[:1]
+    graphs, unread = {first: read(first.path)}, ""
+    for each in others:
+        try:
+            graphs[each] = read(each.path)
+        except InputError:
+            unread = f" {each.path.name} could not be read, and was left out."
+    chosen = max(graphs, key=lambda each: _work(graphs[each]))
+    which = f"the busiest of its {len(best)} modules" if len(best) > 1 else "its only module"
+    stage = f", {_STAGES[chosen.rank][1]}" if chosen.rank < len(_STAGES) else ""
+    note = f"From {folder}, read {chosen.path.name}: {which}{stage}. Name a file to read another."
+    return graphs[chosen], note + unread
+
+
+def _work(graph: Graph) -> tuple[int, int]:
+    """The FLOPs of a step's matmuls and attention on all its GPUs, and the bytes that it sends."""
+    flops = sent_bytes = 0
+    for name, runs in graph.executions().items():
+        for work in (op.work for op in graph.computations[name].ops if op.does_work):
+            if isinstance(work, Collective):
+                sent_bytes += work.buffer_bytes * runs
+            elif isinstance(work, Matmul | Attention) or (
+                isinstance(work, Kernel) and work.tensor_dtype
+            ):
+                flops += work.flops * runs
+    return flops * graph.devices, sent_bytes
 
 
 def _rank(path: Path) -> _Candidate | None:

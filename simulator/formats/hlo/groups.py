@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from simulator.base import limits
 from simulator.base.errors import InputError
-from simulator.formats.hlo.scanning import integers
+from simulator.formats.hlo.scanning import integer_list, integers
 from simulator.graph import Groups
 from simulator.graph.checks import check_groups
 
@@ -75,7 +75,7 @@ def parse_groups(text: str) -> Members:
     if _LISTED_GROUPS.fullmatch(text or "{}"):
         _check_ranks(text.count(",") // 2)
         groups = re.findall(r"\{([^{}]*)\}", text[1:-1])
-        return tuple(tuple(integers(group)) for group in groups) if any(groups) else ()
+        return tuple(tuple(integer_list(group)) for group in groups) if any(groups) else ()
     if iota := _IOTA_GROUPS.fullmatch(text):
         shape = integers(iota[1])
         ids = _transposed(integers(iota[2]), integers(iota[3] or ""))
@@ -112,7 +112,11 @@ def _transposed(dims: Sequence[int], order: Sequence[int]) -> list[int]:
 
 def _mesh_groups(axes_text: str, ids_text: str, used_text: str) -> Members:
     """A sub-axis 'x':(2)4 is the factor of size 4 that follows a factor of size 2 in x."""
-    axes = {m[1]: int(m[2]) for part in axes_text.split(",") if (m := _AXIS.fullmatch(part))}
+    axes = {}
+    for part in filter(None, axes_text.split(",")):
+        if not (axis_size := _AXIS.fullmatch(part)):
+            raise InputError(f"cannot read the mesh's axis {part[:40]}. Write it like 'x'=8.")
+        axes[axis_size[1]] = int(axis_size[2])
     used = []
     for part in filter(None, used_text.split(",")):
         use = _AXIS_USE.fullmatch(part)
@@ -142,7 +146,7 @@ def _mesh_groups(axes_text: str, ids_text: str, used_text: str) -> Members:
     if iota := re.fullmatch(_IOTA, ids_text):
         ids = _transposed(integers(iota[1]), integers(iota[2] or ""))
     else:
-        ids = integers(ids_text) or list(range(len(places)))
+        ids = integer_list(ids_text) or list(range(len(places)))
     if len(ids) != len(places):
         raise InputError(f"the mesh has {len(places)} places, but {len(ids)} device_ids.")
     return _split([ids[place] for place in places], math.prod(dims[i] for i in inner))

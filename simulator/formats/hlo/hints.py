@@ -22,6 +22,10 @@ def hints_of(frontend_attributes: str, config: str) -> Hints:
     elif config and "force_delay" in frontend_attributes:
         # A backend config overrides that hint, so its "false" is worth keeping here.
         hints.append(("force_earliest_schedule", "false"))
+    if config_value(config, "communication_domain").endswith("_SCALE_UP_FABRIC"):
+        hints.append(("communication_domain", "scale-up"))
+    if config_value(config, "kernel_strategy").endswith("_SHOT"):
+        hints.append(("kernel_strategy", config_value(config, "kernel_strategy")))
     if config_value(config, "device_type") == "DEVICE_TYPE_HOST":
         hints.append(("_xla_compute_type", "host"))
     return tuple(hints)

@@ -10,11 +10,10 @@ from simulator.formats.hlo.scanning import (
     NAME,
     STRING,
     ScanError,
-    integers,
+    integer_list,
     scan_attributes,
     skip_blanks,
     skip_brackets,
-    skip_value,
     without_comments,
 )
 from simulator.graph import Shape
@@ -28,9 +27,12 @@ _PRINTED = re.compile(
 )
 _START = re.compile(rf"(ROOT\s++|)%?({NAME})\s*+=")
 _OPCODE = re.compile(r"([a-zA-Z][\w\-]*+)\s*+(?=\()")
-_LAYOUT = re.compile(r"\s++(?=\{)")
-_REFERENCE = re.compile(NAME)
-_PRINTED_SHAPE = re.compile(r"\b[a-z]\w*+\[[^\[\]]*+\](?:\{[^{}]*+\})?|\bb\(")
+_ELEMENT_TYPE = re.compile(r"\w*+\s*+")
+# From JAX 0.11 on, dumps write an element of a tuple as %x#1, and of a nested one as %x#1#2.
+_REFERENCE = re.compile(rf"{NAME}(?:#[0-9]{{1,9}}+)*+")
+_REFERENCES = re.compile(rf"\s*+(?:%?{_REFERENCE.pattern}\s*+(?:,\s*+|$))*+")
+_PRINTED_SHAPE = re.compile(r"\b[a-z]\w*+\[[^\[\]]*+\](?:\s*+\{[^{}]*+\})?|\bb(?=\()")
+_EMPTIED_TUPLE = re.compile(r"\([\s,(]*+[\s,()]*\)")
 _OP_NAME = re.compile(rf"\bop_name=({STRING})")
 # Words, lists and iota groups: nearly every value, and none that needs brackets counted.
 _PLAIN_ATTRIBUTE = re.compile(
@@ -57,12 +59,15 @@ class Instruction:
     after: tuple["Instruction", ...] = ()
     # The body of a fusion that we made, which no text holds.
     fused: "Block | None" = None
+    # The name that XLA's scheduler knew it by, if that is another.
+    scheduling_name: str = ""
 
     def numbers(self, key: str) -> list[int]:
-        return integers(self.attributes.get(key, ""))
+        return integer_list(self.attributes.get(key, ""))
 
     def names(self, key: str) -> list[str]:
-        return _REFERENCE.findall(without_comments(self.attributes.get(key, "")))
+        listed = without_comments(self.attributes.get(key, ""))
+        return _references(listed.removeprefix("{").removesuffix("}"), listed)
 
     @property
     def target(self) -> str:
@@ -121,39 +126,57 @@ def _skip_shape(text: str, at: int) -> int:
     """A shape may be left out, and "b(" opens a buffer's."""
     if _OPCODE.match(text, at) and not text.startswith("b(", at):
         return at
-    end = skip_value(text, at)
-    gap = _LAYOUT.match(text, end)
-    return skip_value(text, gap.end()) if gap else end
+    element_type = _ELEMENT_TYPE.match(text, at)
+    assert element_type
+    if not text.startswith(("[", "("), element_type.end()):
+        return at
+    end = skip_brackets(text, element_type.end())
+    layout = skip_blanks(text, end)
+    return skip_brackets(text, layout) if text.startswith("{", layout) else end
 
 
 def operand_names(opcode: str, inside: str) -> list[str]:
     if opcode in _LITERAL_OPERANDS:
         return []
-    inside = without_comments(inside)
-    return _REFERENCE.findall(_PRINTED_SHAPE.sub("", inside) if "[" in inside else inside)
+    plain = without_comments(inside)
+    if "[" in plain or "(" in plain:
+        plain = _EMPTIED_TUPLE.sub("", _PRINTED_SHAPE.sub("", plain))
+    return _references(plain, inside)
 
 
-def read_attributes(text: str) -> tuple[dict[str, str], str]:
-    """An instruction's attributes, less its metadata, and the op_name in that."""
+def _references(text: str, written: str) -> list[str]:
+    if not _REFERENCES.fullmatch(text):
+        shown = " ".join(written.split())[:80]
+        raise InputError(f'cannot read "{shown}" as names of ops, such as "%a, %b#1".')
+    return _REFERENCE.findall(text)
+
+
+def read_attributes(text: str) -> tuple[dict[str, str], str, str]:
+    """An instruction's attributes, less its metadata; the op_name and scheduling_name in that."""
     metadata = METADATA.search(text)
     if not metadata:
         head, key, config = text.partition(", backend_config=")
         if not key or head.count('"') % 2:
-            return _attributes(text), ""
-        return _attributes(head) | _attributes(key + config), ""
+            return _attributes(text), "", ""
+        return _attributes(head) | _attributes(key + config), "", ""
     label = metadata[1] or (match[1] if (match := _OP_NAME.search(metadata[2])) else "")
     attributes = _attributes(text[: metadata.start()])
     if metadata.end() < len(text):
         # Backend configs are long, stand last and repeat, so they are looked up by themselves.
         attributes = attributes | _attributes(text[metadata.end() :])
-    return attributes, unquote(label)
+    return (
+        attributes,
+        unquote(label),
+        metadata[2].partition('scheduling_name="')[2].partition('"')[0],
+    )
 
 
 @lru_cache(maxsize=4096)
 def _attributes(text: str) -> dict[str, str]:
     pieces = _PLAIN_ATTRIBUTE.split(text)
-    if not any(pieces[::3]):
-        return dict(zip(pieces[1::3], pieces[2::3], strict=True))
+    plain = dict(zip(pieces[1::3], pieces[2::3], strict=True))
+    if len(plain) == len(pieces) // 3 and not any(pieces[::3]):
+        return plain
     attributes, end = scan_attributes(text)
     if skip_blanks(text, end) < len(text):
         raise InputError(f'expected ", key=value" at "{text[end : end + 40].strip()}".')
@@ -174,21 +197,39 @@ def _unescape(escape: re.Match[bytes]) -> bytes:
     return {b"n": b"\n", b"t": b"\t", b"r": b"\r"}.get(escape[1], escape[1])
 
 
+def add_element(named: dict[str, Instruction], name: str, line: int) -> Instruction:
+    """The get-tuple-element that `x#1` stands for, made once. A KeyError if x is not yet known."""
+    whole = named[name.partition("#")[0]]
+    for index in name.split("#")[1:]:
+        parts, own = whole.shape.parts, f"{whole.name}#{index}"
+        if own not in named:
+            if int(index) >= len(parts):
+                raise InputError(f'"{whole.name}" is no tuple with an element {index}.', line=line)
+            shape, attributes = parts[int(index)], {"index": index}
+            named[own] = Instruction(own, shape, "get-tuple-element", [whole], attributes, line)
+        whole = named[own]
+    return whole
+
+
 def link_late(
     named: dict[str, Instruction], late: list[tuple[Instruction, list[str]]], source: str
 ) -> list[Instruction]:
     """Link the instructions that name later ones, and put all in an order that can run."""
+
+    def find(name: str, line: int) -> Instruction:
+        try:
+            return add_element(named, name, line)
+        except KeyError as missing:
+            known = named if len(named) < 2000 else ()
+            advice = "Define it in the same computation."
+            raise InputError(
+                unknown("operand", missing.args[0], known, advice), source, line
+            ) from None
+
     for instruction, names in late:
         controls = instruction.names("control-predecessors")
-        for name in names + controls:
-            if name not in named:
-                known = named if len(named) < 2000 else ()
-                problem = unknown(
-                    "operand", name[:200], known, "Define it in the same computation."
-                )
-                raise InputError(problem, source, instruction.line)
-        instruction.operands = [named[name] for name in names]
-        instruction.after = tuple(named[name] for name in controls)
+        instruction.operands = [find(name, instruction.line) for name in names]
+        instruction.after = tuple(find(name, instruction.line) for name in controls)
     return topological(list(named.values()), source)
 
 

@@ -9,10 +9,11 @@ from simulator.base.errors import InputError
 from simulator.formats.hlo import opcodes
 from simulator.formats.hlo.attention import attention_of
 from simulator.formats.hlo.collectives import KINDS, Collectives
+from simulator.formats.hlo.cost_estimates import estimated_kernel
 from simulator.formats.hlo.instructions import Block, Instruction
 from simulator.formats.hlo.matmuls import MATMUL_OPCODES, matmul_of
 from simulator.formats.hlo.module import Module
-from simulator.formats.hlo.scanning import integers
+from simulator.formats.hlo.scanning import integers, without_comments
 from simulator.formats.hlo.shapes import first_array
 from simulator.formats.hlo.traffic import fused_kernel
 from simulator.graph import Alias, Attention, Collective, HostCopy, Kernel, Matmul, Shape, Work
@@ -20,7 +21,10 @@ from simulator.graph.checks import check_work
 
 Effect = tuple[Work, tuple[Alias, ...]]
 
-_ALIAS = re.compile(r"\{([\d,\s]*+)\}\s*+:\s*+\(\s*+(\d{1,9})\s*+,\s*+\{([\d,\s]*+)\}")
+_ALIAS = re.compile(
+    r"\{([\d,\s]*+)\}\s*+:\s*+\(\s*+(\d{1,9})\s*+,\s*+\{([\d,\s]*+)\}"
+    r"\s*+(?:,\s*+(?:may|must)-alias\s*+)?\)"
+)
 _OF_NO_COST = ("channel_id", "control-predecessors", "sharding")
 _HEAVY = MATMUL_OPCODES | KINDS.keys() | {"custom-call", "fusion", "call"}
 # Library calls that one pass over their operands and results describes well.
@@ -29,6 +33,9 @@ _ONE_PASS_CALLS = ("TopK", "__gpu$TopK", "__cudnn$norm", "PadToStatic", "SliceTo
 
 def parse_aliases(text: str) -> tuple[Alias, ...]:
     """The entries of output_to_operand_aliasing or input_output_alias."""
+    text = without_comments(text)
+    if rest := _ALIAS.sub("", text).strip("{}, \t\n"):
+        raise InputError(f'cannot read "{rest[:80]}" as an alias, such as {{0}}: (1, {{}}).')
     return tuple(
         Alias(tuple(integers(output)), int(operand), tuple(integers(within)))
         for output, operand, within in _ALIAS.findall(text)
@@ -104,7 +111,7 @@ class Kernels:
             return HostCopy(data.size_bytes, outward), ()
         if op.target in ("MoveToHost", "MoveToDevice"):
             return HostCopy(op.shape.size_bytes, op.target == "MoveToHost"), ()
-        if special := matmul_of(op) or attention_of(op):
+        if special := matmul_of(op) or attention_of(op) or estimated_kernel(op):
             return special, ()
         if op.opcode in ("fusion", "call"):
             work, aliases = self.of_block(
@@ -124,7 +131,10 @@ class Kernels:
             raise InputError(f"it has {counts} {len(block.parameters())}.")
         kernel, aliases = fused_kernel(block, caller.fusion_kind, self._reducer)
         heavy = [
-            op for op in block.instructions if op.opcode in _HEAVY and not launches_nothing(op)
+            op
+            for each in block.instructions
+            for op in self._unwrapped(each)
+            if op.opcode in _HEAVY and not launches_nothing(op)
         ]
         if not heavy:
             return kernel, aliases
@@ -140,8 +150,23 @@ class Kernels:
             self.partly_priced.append(caller.name)
         return _merged(works, kernel, caller.shape), aliases
 
+    def _unwrapped(self, op: Instruction) -> list[Instruction]:
+        """Until it is scheduled, a group holds each of its collectives as a start and a done."""
+        family = op.opcode.removesuffix("-start")
+        if op.opcode == "async-start":
+            return self.module.callee(op, "calls").instructions
+        if family == op.opcode or family not in KINDS:
+            return [op]
+        shape = op.shape.parts[1] if family == "all-gather" else op.shape
+        return [replace(op, opcode=family, shape=shape, attributes=without_aliasing(op))]
+
     def _reducer(self, op: Instruction) -> Block:
         return self.module.callee(op, "to_apply")
+
+
+def without_aliasing(start: Instruction) -> dict[str, str]:
+    """A start's aliasing speaks of its own tuple, and not of the op that it runs."""
+    return {k: v for k, v in start.attributes.items() if k != "output_to_operand_aliasing"}
 
 
 def has_part(shape: Shape, path: tuple[int, ...]) -> bool:
@@ -155,19 +180,24 @@ def has_part(shape: Shape, path: tuple[int, ...]) -> bool:
 def _merged(works: list[Work], whole: Kernel, shape: Shape) -> Work:
     """A fusion around matmuls, attention or a collective is priced as those."""
     if collectives := [work for work in works if isinstance(work, Collective)]:
-        return replace(collectives[0], buffer_bytes=sum(each.buffer_bytes for each in collectives))
+        first, *others = (member for each in collectives for member in each.members)
+        return replace(first, grouped_with=tuple(others))
     if attention := [work for work in works if isinstance(work, Attention)]:
         return attention[0]
     if matmuls := [work for work in works if isinstance(work, Matmul)]:
-        first = replace(matmuls[0], out_dtype=first_array(shape).dtype, extra_bytes=0)
-        if len(matmuls) > 1 and first.flops:
-            first = replace(first, k=round(first.k * sum(m.flops for m in matmuls) / first.flops))
-        return replace(first, extra_bytes=max(whole.moved_bytes - first.moved_bytes, 0))
+        one = replace(matmuls[0], out_dtype=first_array(shape).dtype, extra_bytes=0)
+        if len(matmuls) > 1 and one.flops:
+            one = replace(one, k=round(one.k * sum(m.flops for m in matmuls) / one.flops))
+        return replace(one, extra_bytes=max(whole.moved_bytes - one.moved_bytes, 0))
     if all(isinstance(work, HostCopy) for work in works):
         return works[0]
     kernels = [work for work in works if isinstance(work, Kernel)]
-    flops = whole.flops + sum(each.flops for each in kernels)
-    return replace(whole, flops=flops, opaque=any(each.opaque for each in kernels))
+    return replace(
+        whole,
+        flops=whole.flops + sum(each.flops for each in kernels),
+        opaque=any(each.opaque for each in kernels),
+        tensor_dtype=next((each.tensor_dtype for each in kernels if each.tensor_dtype), ""),
+    )
 
 
 def _loses_work(works: list[Work]) -> bool:

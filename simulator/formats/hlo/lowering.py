@@ -8,7 +8,13 @@ from simulator.formats.hlo import opcodes
 from simulator.formats.hlo.calls import callees
 from simulator.formats.hlo.hints import Hints, hints_of, is_marked_sync
 from simulator.formats.hlo.instructions import Block, Instruction
-from simulator.formats.hlo.kernels import Effect, Kernels, has_part, launches_nothing
+from simulator.formats.hlo.kernels import (
+    Effect,
+    Kernels,
+    has_part,
+    launches_nothing,
+    without_aliasing,
+)
 from simulator.formats.hlo.traffic import moves_nothing
 from simulator.formats.hlo.trips import trip_count
 from simulator.graph import (
@@ -17,12 +23,19 @@ from simulator.graph import (
     Collective,
     Computation,
     HostCopy,
+    Kernel,
     Kind,
     Op,
     Shape,
     Work,
 )
-from simulator.graph.ops import WRAPPED_TARGET
+from simulator.graph.ops import (
+    COPY_STREAM,
+    SCALE_UP_STREAM,
+    SCHEDULING_NAME,
+    WRAPPED_NAME,
+    WRAPPED_TARGET,
+)
 
 # These have a start and a done of their own; any other op is wrapped in an async-start.
 _OWN_PAIRS = ("all-reduce", "all-gather", "collective-permute", "copy", "send", "recv")
@@ -66,9 +79,7 @@ class Lowering:
         opcode, attributes = each.opcode, each.attributes
         operands = tuple([position[operand] for operand in each.operands])
         after = tuple([position[control] for control in each.after]) if each.after else ()
-        hints: Hints = ()
-        if "frontend_attributes" in attributes or "backend_config" in attributes:
-            hints = hints_of(attributes.get("frontend_attributes", ""), each.config)
+        hints = self._hints(each)
         kind, work, target, number = Kind.KERNEL, None, "", 0
         aliases: tuple[Alias, ...] = ()
         if opcode == "fusion":
@@ -130,6 +141,7 @@ class Lowering:
             target=target,
             stream=_stream(work, op.hints),
             sync=self._scheduled,
+            hints=(*op.hints, (WRAPPED_NAME, op.name)),
         )
         done = start._replace(
             name=op.name,
@@ -139,21 +151,24 @@ class Lowering:
             after=(),
             aliases=_SAME_BUFFER,
             sync=False,
+            hints=tuple(hint for hint in op.hints if hint[0] != SCHEDULING_NAME),
         )
         return [start, done]
 
     def _start(self, each: Instruction, op: Op) -> Op:
         family = each.opcode.removesuffix("-start")
         inner, (work, in_place) = self._wrapped(each, family)
-        result = _result_path(family)
+        result = _result_path(family, each.shape)
         aliases = [alias._replace(output=result + alias.output) for alias in in_place]
         aliases += _echoes(each, family)
         if each in self._split and isinstance(work, Collective):
             work = replace(work, channel=self._channels[_channel(each, each.shape)].name)
-        hints = hints_of(inner.attributes.get("frontend_attributes", ""), inner.config)
-        hints = tuple((dict(hints) | dict(op.hints)).items())
+        is_group = isinstance(work, Collective) and work.grouped_with
+        inherited = dict(() if is_group else self._hints(inner))
+        inherited.pop(SCHEDULING_NAME, None)
+        hints = tuple((inherited | dict(op.hints)).items())
         if family == "async":
-            hints += (("wrapped_name", inner.name),)
+            hints += ((WRAPPED_NAME, inner.name),)
         wraps = family not in _OWN_PAIRS
         if inner.opcode == "custom-call":
             hints += ((WRAPPED_TARGET, inner.target),)
@@ -164,10 +179,37 @@ class Lowering:
             target=inner.opcode if wraps else "",
             label=op.label or inner.label,
             aliases=tuple(alias for alias in aliases if has_part(each.shape, alias.output)),
-            stream=_stream(work, hints),
-            sync=is_marked_sync(each.config),
+            stream=COPY_STREAM if self._copies_a_slice(inner, work) else _stream(work, hints),
+            sync=is_marked_sync(each.config) or is_marked_sync(inner.config),
             hints=hints,
         )
+
+    def _hints(self, op: Instruction) -> Hints:
+        hints: Hints = ()
+        if "frontend_attributes" in op.attributes or "backend_config" in op.attributes:
+            hints = hints_of(op.attributes.get("frontend_attributes", ""), op.config)
+            if op.opcode == "fusion" and op.attributes.get("kind") == "kCustom":
+                hints += self._hints_from_inside(op)
+        return (*hints, (SCHEDULING_NAME, op.scheduling_name)) if op.scheduling_name else hints
+
+    def _hints_from_inside(self, fusion: Instruction) -> Hints:
+        """A custom fusion may be a library call on slices, or XLA's own all-reduce kernel."""
+        if "dynamic_slice" not in fusion.name + fusion.config and "collective" not in fusion.config:
+            return ()
+        for op in self._module.callee(fusion, "calls").instructions:
+            if op.opcode == "custom-call":
+                return ((WRAPPED_TARGET, op.target),)
+            if op.opcode == "all-reduce":
+                return hints_of("", op.config)
+        return ()
+
+    def _copies_a_slice(self, inner: Instruction, work: Work) -> bool:
+        if inner.opcode != "fusion" or not isinstance(work, Kernel):
+            return False
+        op = self._module.callee(inner, "calls").root
+        while op.opcode in ("bitcast", "reshape", "copy") and op.operands:
+            op = op.operands[0]
+        return op.opcode in ("slice", "dynamic-slice", "dynamic-update-slice")
 
     def _wrapped(self, start: Instruction, family: str) -> tuple[Instruction, Effect]:
         """The plain instruction that a start runs."""
@@ -179,12 +221,9 @@ class Lowering:
             inner = replace(start, shape=block.root.shape)
             return (working or [block.root])[-1], self._kernels.of_block(block, inner)
         shape = start.shape
-        if family not in ("send", "recv") and has_part(shape, path := _result_path(family)):
+        if family not in ("send", "recv") and has_part(shape, path := _result_path(family, shape)):
             shape = shape.parts[path[0]] if path else shape
-        attributes = {
-            k: v for k, v in start.attributes.items() if k != "output_to_operand_aliasing"
-        }
-        inner = replace(start, opcode=family, shape=shape, attributes=attributes)
+        inner = replace(start, opcode=family, shape=shape, attributes=without_aliasing(start))
         return inner, self._kernels.effect(inner)
 
     def _done(self, each: Instruction, op: Op, ops: list[Op]) -> Op:
@@ -200,7 +239,7 @@ class Lowering:
                 raise InputError(f'its operand "{start.name}" is no start, and none matches it.')
             start = self._start(far, op)
         family = start.opcode.removesuffix("-start")
-        aliases = (Alias((0,) if family == "recv" else (), 0, _result_path(family)),)
+        aliases = (Alias((0,) if family == "recv" else (), 0, _result_path(family, start.shape)),)
         fits = family != "send" and has_part(start.shape, aliases[0].within)
         return op._replace(
             kind=Kind.DONE,
@@ -236,14 +275,18 @@ def _channel(end: Instruction, start_shape: Shape) -> Hashable:
     return family if family in _OWN_PAIRS else "async", start_shape
 
 
-def _result_path(family: str) -> tuple[int, ...]:
-    """Where a start's tuple holds the result."""
-    return {"all-reduce": (), "copy": (0,), "recv": (0,)}.get(family, (1,))
+def _result_path(family: str, shape: Shape) -> tuple[int, ...]:
+    """Where a start's shape holds the result."""
+    if family == "all-reduce":
+        # From JAX 0.11 on it repeats its operands in a tuple, as other starts do.
+        return (1,) if len(shape.parts) > 1 and shape.parts[0].is_tuple else ()
+    return (0,) if family in ("copy", "recv") else (1,)
 
 
 def _echoes(start: Instruction, family: str) -> list[Alias]:
     """Where a start's tuple repeats its operands."""
-    if family in ("all-reduce", "recv") or not start.operands or not start.shape.parts:
+    has_echo = family != "recv" and _result_path(family, start.shape)
+    if not has_echo or not start.operands or not start.shape.parts:
         return []
     if family == "copy":
         return [Alias((1,), 0)]
@@ -258,4 +301,6 @@ def _stream(work: Work, hints: Hints) -> str:
         return "to-host" if work.to_host else "from-host"
     if not isinstance(work, Collective):
         return "async-compute"
+    if ("communication_domain", "scale-up") in hints:
+        return SCALE_UP_STREAM
     return "p2p" if ("_xla_gpu_collective_stream", "p2p") in hints else COLLECTIVE_STREAM

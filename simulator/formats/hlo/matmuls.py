@@ -30,6 +30,10 @@ def matmul_of(op: Instruction) -> Matmul | None:
         return _convolution(op)
     if target.startswith(("__cublas$gemm", "__cublas$lt$")):
         return _cublas(op)
+    if target.startswith("te_gemm"):
+        return _transformer_engine(op)
+    if target.startswith("te_grouped_gemm"):
+        return _transformer_engine_grouped(op)
     if target in ("__op$block_scaled_dot", "__cudnn$blockScaledDot"):
         rank = len(op.operands[0].shape.dims)
         return replace(_product(op, [rank - 1], range(rank - 2)), block_scaled=True)
@@ -84,6 +88,47 @@ def _cublas(op: Instruction) -> Matmul:
     if extra_bytes or block_scaled:
         return replace(work, extra_bytes=extra_bytes, block_scaled=block_scaled)
     return work
+
+
+def _transformer_engine(op: Instruction) -> Matmul | None:
+    """Its operands are lhs, its scales, rhs, its scales and a bias. A boundary folds lhs in two."""
+    boundary = integers(config_value(op.config, "lhs_axis_boundary"))
+    # With a collective inside, the shapes are those before or after it, and the call is opaque.
+    if not boundary or any(integers(config_value(op.config, "collective_op"))):
+        return None
+    lhs, scales, rhs = (each.shape for each in op.operands[:3])
+    rows, columns = math.prod(lhs.dims[: boundary[0]]), math.prod(lhs.dims[boundary[0] :])
+    m, k = (
+        (columns, rows) if config_value(op.config, "lhs_transposed") == "true" else (rows, columns)
+    )
+    return Matmul(
+        m,
+        rhs.elements // max(k, 1),
+        k,
+        1,
+        lhs.dtype,
+        rhs.dtype,
+        first_array(op.shape).dtype,
+        extra_bytes=sum(each.shape.size_bytes for each in op.operands[4:5]),
+        block_scaled=scales.elements > 1,
+    )
+
+
+def _transformer_engine_grouped(op: Instruction) -> Matmul | None:
+    """Experts' matmuls in one call, which states the sizes of all their rows together."""
+    sizes = [integers(config_value(op.config, key)) for key in "MNK"]
+    counts = [each.shape for each in op.operands[4:] if each.shape.dtype in ("s32", "s64")]
+    if not all(sizes) or not counts:
+        return None
+    (m,), (n,), (k,) = sizes
+    groups = max(counts[0].elements, 1)
+    if config_value(op.config, "is_grouped_dense_wgrad") == "true":
+        k = -(-k // groups)
+    else:
+        m = -(-m // groups)
+    lhs, scales, rhs = (each.shape for each in op.operands[:3])
+    dtypes = lhs.dtype, rhs.dtype, first_array(op.shape).dtype
+    return Matmul(m, n, k, groups, *dtypes, block_scaled=scales.elements > groups, grouped=True)
 
 
 def _convolution(op: Instruction) -> Matmul:

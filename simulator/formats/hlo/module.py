@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from simulator.base import limits
 from simulator.base.errors import InputError, unknown
+from simulator.formats.hlo import vocabulary
 from simulator.formats.hlo.implied_shapes import implied_shape
 from simulator.formats.hlo.instructions import (
     METADATA,
     Block,
     Fields,
     Instruction,
+    add_element,
     link_late,
     operand_names,
     printed_fields,
@@ -67,6 +69,10 @@ class Module:
         self.entry = ""
         self.spans: dict[str, Span] = {}
         self.shapes = ShapeTable()
+        self.entry_is_assumed = False
+        # Words of the computations read so far, each with the first line that it stands on.
+        self.unknown_opcodes: dict[str, int] = {}
+        self.unknown_attributes: dict[str, int] = {}
         self._blocks: dict[str, Block] = {}
         self._counted = (0, 1)
         self._scanned_ops = 0
@@ -147,6 +153,9 @@ class Module:
             self.name = header[1]
             self.attributes, at = scan_attributes(text, header.end())
             self.header_end = at
+            for key in self.attributes:
+                if key not in vocabulary.MODULE_ATTRIBUTES:
+                    self.unknown_attributes[key] = self.line_at(header.start())
         if text.count(" = ") > limits.MAX_OPS:
             raise InputError(_TOO_MANY_OPS, self.source, 1)
         while (at := skip_blanks(text, at)) < len(text):
@@ -157,6 +166,9 @@ class Module:
             at = span.end + 1
             if not text.startswith("\n\n%", at):
                 at = scan_attributes(text, at)[1]
+        # XLA then takes the last computation. But it prints an ENTRY, and a header like this.
+        if not self.entry and self.spans and not self.attributes:
+            self.entry, self.entry_is_assumed = next(reversed(self.spans)), True
         if not self.entry:
             problem = f"the text ends with no ENTRY computation. {_TRUNCATED}"
             raise InputError(problem, self.source, self.line_at(len(text.rstrip())))
@@ -238,17 +250,18 @@ class Module:
                 is_root, own, shape, opcode, inside, rest = fields
                 if own in named:
                     raise InputError(f'two ops are named "{own}". Rename one.')
-                attributes, label = read_attributes(rest)
+                attributes, label, scheduling_name = read_attributes(rest)
                 each = Instruction(own, shapes[shape or "()"], opcode, [], attributes, line, label)
+                if scheduling_name != own:
+                    each.scheduling_name = scheduling_name
                 names = operand_names(opcode, inside)
                 if not names:
                     each.literal = _literal(opcode, inside)
                 try:
-                    each.operands = [named[operand] for operand in names]
+                    each.operands = [named.get(n) or add_element(named, n, line) for n in names]
                     if "control-predecessors" in attributes:
-                        each.after = tuple(
-                            map(named.__getitem__, each.names("control-predecessors"))
-                        )
+                        controls = each.names("control-predecessors")
+                        each.after = tuple(add_element(named, n, line) for n in controls)
                 except KeyError:
                     late.append((each, names))
                 if not shape:
@@ -256,15 +269,26 @@ class Module:
                         link_late(named, [(each, names)], self.source)
                     each.shape = implied_shape(each)
                 named[own] = each
+                if (
+                    opcode not in vocabulary.OPCODES
+                    or not attributes.keys() <= vocabulary.ATTRIBUTES
+                ):
+                    self._note_unknown_words(each)
                 if is_root and root:
                     raise InputError(f'"{name}" has a second ROOT. Keep one.')
                 root = each if is_root else root
+            ordered = link_late(named, late, self.source) if late else list(named.values())
         except InputError as error:
             raise InputError(error.problem, self.source, error.line or line) from None
         if not named:
             raise InputError(f'the computation "{name}" has no ops. Add one.', self.source, line)
-        ordered = link_late(named, late, self.source) if late else list(named.values())
         return Block(name, ordered, root or each)
+
+    def _note_unknown_words(self, op: Instruction) -> None:
+        if op.opcode not in vocabulary.OPCODES:
+            self.unknown_opcodes.setdefault(op.opcode, op.line)
+        for key in sorted(op.attributes.keys() - vocabulary.ATTRIBUTES):
+            self.unknown_attributes.setdefault(key, op.line)
 
 
 def _literal(opcode: str, inside: str) -> str:

@@ -1,11 +1,11 @@
 """HLO's opcodes by family, and XLA's weights for their arithmetic."""
 
 
-def _set(names: str) -> frozenset[str]:
+def words(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-ELEMENTWISE = _set(
+ELEMENTWISE = words(
     """abs acos acosh add and asin asinh atan2 atanh bitcast-convert cbrt ceil clamp compare
     complex convert copy cosh cosine count-leading-zeros divide erf exponential
     exponential-minus-one floor imag is-finite log log-plus-one logistic map maximum minimum mulhi
@@ -14,7 +14,7 @@ ELEMENTWISE = _set(
     sinh sqrt stochastic-convert subtract tan tanh xor"""
 )
 # These only choose which element goes where.
-MOVES = _set(
+MOVES = words(
     """bitcast broadcast concatenate dynamic-reshape dynamic-slice dynamic-update-slice gather iota
     pad reshape reverse slice transpose"""
 )
@@ -22,17 +22,17 @@ MOVES = _set(
 ONE_PASS = (
     ELEMENTWISE
     | MOVES
-    | _set(
+    | words(
         """batch-norm-grad batch-norm-inference batch-norm-training reduce reduce-window rng
         rng-bit-generator rng-get-and-update-state scatter select-and-scatter sort topk"""
     )
 )
-APPEAR = _set("constant after-all partition-id replica-id get-dimension-size")
-VIEWS = _set("bitcast opt-barrier add-dependency domain set-dimension-size")
+APPEAR = words("constant after-all partition-id replica-id get-dimension-size")
+VIEWS = words("bitcast opt-barrier add-dependency domain set-dimension-size")
 
 # Custom calls that launch nothing.
-ALLOCATIONS = _set("AllocateBuffer CreateBuffer NopReturnToken")
-ANNOTATIONS = _set(
+ALLOCATIONS = words("AllocateBuffer CreateBuffer NopReturnToken")
+ANNOTATIONS = words(
     """Sharding ShardingGroup LayoutConstraint Pin Unpin annotate_device_placement xla.sdy.Sharding
     xla.sdy.FuncResultSharding xla.sdy.ShardingGroup xla.sdy.PropagationBarrier"""
 )

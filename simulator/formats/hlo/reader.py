@@ -1,49 +1,55 @@
 """HLO text to a Graph."""
 
+import ast
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 
 from simulator.base.collector import collector_paused
+from simulator.base.errors import InputError
 from simulator.base.files import PathLike, decode_text, read_bytes
-from simulator.base.text import some_of
 from simulator.formats.cache import cached_graph
 from simulator.formats.hlo import stages
 from simulator.formats.hlo.calls import running_blocks
 from simulator.formats.hlo.collectives import Collectives, mesh_of
-from simulator.formats.hlo.dumps import pick_with_note
+from simulator.formats.hlo.dumps import architecture_of, pick_with_note
 from simulator.formats.hlo.estimate import estimated_blocks
 from simulator.formats.hlo.kernels import Kernels, has_part, parse_aliases
 from simulator.formats.hlo.lowering import Lowering
 from simulator.formats.hlo.module import Module
-from simulator.graph import Alias, Computation, Graph, Kind, Program, Shape, ShapePath, Stage
+from simulator.formats.hlo.notes import notes_on
+from simulator.formats.hlo.scanning import integers
+from simulator.formats.xla_release import releases_that_print
+from simulator.graph import (
+    NOTHING,
+    Alias,
+    Computation,
+    Graph,
+    Kind,
+    Program,
+    Shape,
+    ShapePath,
+    Stage,
+)
 
 _FINGERPRINT = re.compile(r'fingerprint_before_lhs="(\w*)"')
-_DONOR = re.compile(r"\(\s*(\d{1,9})\s*,\s*\{\s*\}")
-_APPROXIMATE = (
-    "Results are approximate: this module is not optimised, so its fusions are estimated and its "
-    "collectives are not combined as XLA would. A compiled module is more accurate."
-)
-_FOR_CPU = (
-    "This module seems to be compiled for a CPU: its fusions, types and collectives are not a "
-    "GPU's, so results are rough. simulator.from_jax compiles for a GPU with none present."
-)
+_DONOR = re.compile(r"\(\s*(\d{1,9})\s*,\s*\{([\d,\s]*)\}\s*\)")
+# What a notebook or a REPL echoes of as_text().
+_STRING_LITERAL = re.compile(r"""\s*+(?:Out ?\[\d++\]:\s*+)?(?=['"]HloModule\s)""")
 
 
 def read_hlo(path: PathLike, devices: int | None = None) -> Graph:
     """A file of HLO text, plain or gzipped, or a folder that --xla_dump_to wrote."""
-    notes: tuple[str, ...] = ()
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        path, note = pick_with_note(path)
-        notes = (note,)
+        graph, note = pick_with_note(path, lambda file: read_hlo(file, devices))
+        return replace(graph, notes=(note, *graph.notes))
     data = read_bytes(path)
     stages.refuse_binary(data, str(path))
     with collector_paused():
         graph = cached_graph(
             data, devices, lambda: parse_hlo(decode_text(data, path), str(path), devices)
         )
-    return replace(graph, source=str(path), notes=notes + graph.notes)
+    return replace(graph, source=str(path), compiled_for=architecture_of(path))
 
 
 def parse_hlo(text: str, source: str = "<text>", devices: int | None = None) -> Graph:
@@ -54,10 +60,23 @@ def parse_hlo(text: str, source: str = "<text>", devices: int | None = None) -> 
 
 def load_module(text: str, source: str) -> Module:
     text = text.removeprefix("\ufeff")
+    if literal := _STRING_LITERAL.match(text):
+        text = _unquoted(text[literal.end() :], source)
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     stages.refuse_other_formats(text, source)
     return Module(text, source)
+
+
+def _unquoted(literal: str, source: str) -> str:
+    try:
+        text = ast.literal_eval(literal.strip())
+    except (ValueError, SyntaxError, MemoryError, RecursionError):
+        text = None
+    if not isinstance(text, str):
+        problem = "this is a Python string that is cut short or wrapped. Save what print() shows."
+        raise InputError(problem, source, 1)
+    return text
 
 
 def _graph(module: Module, devices: int | None) -> Graph:
@@ -77,15 +96,19 @@ def _graph(module: Module, devices: int | None) -> Graph:
         (Program(module.entry, range(mesh.devices)),),
         stage,
         _donated(module, computations[module.entry]),
-        tuple(_notes(module, stage, kernels)),
+        tuple(notes_on(module, stage, kernels, computations.values())),
         module.source,
         fingerprint[1] if fingerprint else "",
+        xla_releases=releases_that_print(module.text),
     )
 
 
 def _donated(module: Module, entry: Computation) -> tuple[Alias, ...]:
     parameters = {op.number: op.shape for op in entry.ops if op.kind is Kind.PARAMETER}
-    aliases = parse_aliases(module.attributes.get("input_output_alias", ""))
+    try:
+        aliases = parse_aliases(module.attributes.get("input_output_alias", ""))
+    except InputError as error:
+        raise module.error(error.problem) from None
     for alias in aliases:
         if not (
             has_part(entry.ops[entry.root].shape, alias.output)
@@ -105,24 +128,13 @@ def _donors(
     for path, array in reversed(list(result.arrays())):
         if path not in outputs:
             free.setdefault(array.size_bytes, []).append(path)
+    listed = module.attributes.get("buffer_donor", "")
+    if rest := _DONOR.sub("", listed).strip("{}, \n"):
+        raise module.error(f'cannot read "{rest[:80]}" as a buffer_donor, such as (0, {{}}).')
     found = []
-    for number in map(int, _DONOR.findall(module.attributes.get("buffer_donor", ""))):
-        shape = parameters.get(number)
-        if shape and not shape.is_tuple and (paths := free.get(shape.size_bytes)):
-            found.append(Alias(paths.pop(), number))
+    for number, within in _DONOR.findall(listed):
+        path = tuple(integers(within))
+        shape = dict(parameters.get(int(number), NOTHING).arrays()).get(path)
+        if shape and int(number) in parameters and (paths := free.get(shape.size_bytes)):
+            found.append(Alias(paths.pop(), int(number), path))
     return tuple(found)
-
-
-def _notes(module: Module, stage: Stage, kernels: Kernels) -> Iterator[str]:
-    if stage is Stage.UNOPTIMISED:
-        yield _APPROXIMATE
-    elif stages.is_for_cpu(module):
-        yield _FOR_CPU
-    yield from kernels.collectives.notes()
-    if kernels.partly_priced:
-        yield (
-            "Where one op runs several of collectives, attention and matmuls, only the first in "
-            f"that list is priced, so the step is too short: {some_of(kernels.partly_priced)}."
-        )
-    for dtype, bits in module.shapes.guessed_bits.items():
-        yield f'The element type "{dtype}" is unknown, and is taken to have {bits} bits.'

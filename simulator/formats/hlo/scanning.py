@@ -16,6 +16,7 @@ _KEY = re.compile(r"([\w\-]++)\s*+=\s*+")
 _WORD = re.compile(rf'(?:[^\s,(){{}}\[\]"/]++|{STRING})*+', re.S)
 _MESH_IDS = re.compile(r"(?:,\s*+device_ids=)?\s*+")
 _INTEGER = re.compile(r"-?[0-9]{1,30}")
+_INTEGER_LIST = re.compile(r"\{?+\s*+(?:-?[0-9]{1,30}+\s*+(?:,\s*+|(?=\}|$)))*+\}?")
 _CLOSER = {"(": ")", "{": "}", "[": "]"}
 
 
@@ -77,12 +78,21 @@ def scan_attributes(text: str, at: int = 0) -> tuple[dict[str, str], int]:
                 at = skip_value(text, skip_blanks(text, at))
         elif key[1] == "literal" and text[at - 1] != ")":
             at = skip_value(text, skip_blanks(text, at))
+        if key[1] in attributes:
+            raise ScanError(f'the attribute "{key[1]}" stands twice. Keep one.', start)
         attributes[key[1]] = text[key.end() : at]
     return attributes, at
 
 
 def integers(text: str) -> list[int]:
     return list(map(int, _INTEGER.findall(text)))
+
+
+def integer_list(text: str) -> list[int]:
+    """A number, or numbers in braces, and nothing else."""
+    if not _INTEGER_LIST.fullmatch(plain := without_comments(text)):
+        raise InputError(f'cannot read "{text[:80]}" as whole numbers, such as {{0,1}}.')
+    return integers(plain)
 
 
 def config_value(config: str, key: str) -> str:

@@ -5,12 +5,14 @@ import re
 
 from simulator.base import limits
 from simulator.base.errors import InputError
-from simulator.formats.hlo.scanning import integers, without_comments
+from simulator.formats.hlo.scanning import integer_list, without_comments
 from simulator.graph import Shape, dtype_bits
 
 _TOKEN = re.compile(r"([a-z]\w*+\s*+\[[^\]]*+\](?:\s*+\{[^}]*+\})?|b?\(|\))[\s,]*+")
 _ARRAY = re.compile(r"(\w+)\s*\[([^\]]*)\]\s*(?:\{([^:}]*):?([^}]*)\})?")
 _DIMENSION = re.compile(r"\s*(?:<=)?\s*(-?[0-9]{1,30})\s*")
+# Tiles, memory space, element size, padding, splits and sparse formats.
+_LAYOUT_DETAIL = re.compile(r"(?:SC|[TSELMD#*])(?:\([^()]*+\))++")
 _HOST_MEMORY = "S(5)"
 _MAX_ELEMENTS = 1 << 63
 _MAX_RANK = 64
@@ -22,6 +24,7 @@ class ShapeTable(dict[str, Shape]):
     def __init__(self) -> None:
         # Element types that we do not know, with the width that we took for each.
         self.guessed_bits: dict[str, int] = {}
+        self.unknown_layouts: dict[str, None] = {}
 
     def __missing__(self, text: str) -> Shape:
         plain = without_comments(text).strip()
@@ -55,9 +58,11 @@ class ShapeTable(dict[str, Shape]):
             raise _unreadable(text)
         dtype, sizes, order, details = match.groups("")
         dims = _dimensions(sizes, text)
-        layout = tuple(integers(order[: 4 * _MAX_RANK]))
+        layout = tuple(integer_list(order.strip()[: 4 * _MAX_RANK]))
         if layout and sorted(layout) != list(range(len(dims))):
             raise InputError(f"the layout of {text[:80]} must name each dimension once.")
+        if rest := _LAYOUT_DETAIL.sub("", details).strip():
+            self.unknown_layouts.setdefault(rest[:40])
         is_row_major = layout in ((), tuple(reversed(range(len(dims)))))
         shape = self[text] = Shape(
             self._dtype(dtype), dims, (), None if is_row_major else layout, _HOST_MEMORY in details
@@ -100,3 +105,10 @@ def first_array(shape: Shape) -> Shape:
 
 def minor_to_major(shape: Shape) -> tuple[int, ...]:
     return shape.layout or tuple(reversed(range(len(shape.dims))))
+
+
+def shape_text(shape: Shape) -> str:
+    if shape.is_tuple:
+        return f"({', '.join(map(shape_text, shape.parts))})"
+    layout = ",".join(map(str, minor_to_major(shape))) + f":{_HOST_MEMORY}" * shape.on_host
+    return f"{shape.dtype}[{','.join(map(str, shape.dims))}]" + (f"{{{layout}}}" if layout else "")

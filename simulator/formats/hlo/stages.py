@@ -17,6 +17,7 @@ FINAL_ORDER = "// lhsim wrote this module in its final order."
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _MLIR = re.compile(r"^[ \t]*+(?:module\b[^\n]*\{|func\.func\b|#loc\d*+ = )", re.M)
 _TEXT_PROTO = re.compile(r'\s*+(?:hlo_module\s*\{|name: "|\{\s*"(?:name|hloModule|hlo_module)")')
+_COMPUTATION = re.compile(r"\{\s*+(?:ROOT\s++)?%?[\w.\-]++\s*+=")
 _TPU_MARKS = (":T(", "tpu_custom_call")
 _GPU_MARKS = ("fingerprint_before_lhs", "operation_queue_id", "__cublas", "__cudnn", "__triton")
 _COMPILED = re.compile(r' (?:fusion|[a-z\-]++(?<=-start))\(|"__cublas\$')
@@ -43,7 +44,7 @@ def refuse_other_formats(text: str, source: str) -> None:
         raise InputError(f"this is StableHLO, and HLO text is needed. {HOW_TO_GET_HLO}", source, 1)
     if _TEXT_PROTO.match(head):
         raise InputError(f"this is an HLO proto, and HLO text is needed. {HOW_TO_GET_HLO}", source)
-    if "HloModule" not in text and "ENTRY" not in text:
+    if "HloModule" not in text and "ENTRY" not in text and not _COMPUTATION.search(head):
         problem = "this is not HLO text, which starts with HloModule, or it is truncated."
         raise InputError(f"{problem} {HOW_TO_GET_HLO}", source, 1)
     found = [] if is_for_gpu(text) else [at for each in _TPU_MARKS if (at := text.find(each)) >= 0]

@@ -32,8 +32,11 @@ class Place(NamedTuple):
 
 def trip_count(module: Module, loop: Instruction) -> int | None:
     stated = loop.config.partition("known_trip_count")[2].partition("}")[0]
-    # JSON leaves out a count of 0.
-    trips = int(config_value(stated, "n") or 0) if stated else _Counter(module, loop).trips()
+    if not stated:
+        trips = _Counter(module, loop).trips()
+    else:
+        # JSON leaves out a count of 0.
+        trips = 0 if stated.rstrip().endswith("{") else int(config_value(stated, "n"))
     if trips is not None and not 0 <= trips <= limits.MAX_TRIPS:
         raise InputError(f"a loop runs 0 to {limits.MAX_TRIPS:,} times, not {trips:,}.")
     return trips

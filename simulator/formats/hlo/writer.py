@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from simulator.base.errors import InputError, unknown
 from simulator.formats.hlo import stages
-from simulator.formats.hlo.instructions import Block, Instruction, scan_fields
+from simulator.formats.hlo.collectives import KINDS
+from simulator.formats.hlo.instructions import Block, Fields, Instruction, scan_fields
 from simulator.formats.hlo.module import Module
 from simulator.formats.hlo.reader import load_module
+from simulator.formats.hlo.shapes import shape_text
 
 _SYNC_MARK = re.compile(r'(is_sync\\?"\s*:\s*)true')
 _UNSCHEDULED = re.compile(r",\s*is_scheduled=false")
@@ -34,7 +37,7 @@ def write_hlo(
     pieces, at = [_header(module)], module.header_end
     for name, span in list(module.spans.items()):
         if name in op_names:
-            body = _body(module, module.block(name), op_names[name])
+            body = _body(module, module.block(name), op_names[name], keep_sync_marks)
             pieces += text[at : span.start], body if keep_sync_marks else _cleared(body)
             at = span.end
     # XLA's scheduler's input would otherwise be read back as waiting to be scheduled.
@@ -54,23 +57,49 @@ def _header(module: Module) -> str:
     return header if stages.is_scheduled(module) else f"{header}, is_scheduled=true"
 
 
-def _body(module: Module, block: Block, names: Sequence[str]) -> str:
-    written = {}
+def _body(module: Module, block: Block, names: Sequence[str], keep_sync_marks: bool) -> str:
+    written, fields_of = {}, {}
     for start, end, fields in scan_fields(module.text, module.spans[block.name].start):
         # A root that is one only by standing last may not stay last.
         is_unmarked_root = fields[1] == block.root.name and not fields[0]
         written[fields[1]] = "ROOT " * is_unmarked_root + module.text[start:end]
-    return "".join(f"\n  {written[op.name]}" for op in _ordered(module, block, names)) + "\n"
-
-
-def _ordered(module: Module, block: Block, names: Sequence[str]) -> list[Instruction]:
+        fields_of[fields[1]] = fields
+    _check_order(module, block, names)
+    # An element that is written as %x#1 has no line.
+    lines = [name for name in names if "#" not in name]
     by_name = {op.name: op for op in block.instructions}
-    placed: dict[Instruction, None] = {}
+    for name, following in pairwise(lines):
+        # The reader made a plain collective a pair. It stays plain if nothing runs beside it.
+        plain = by_name.get(name.removesuffix(".start")) if name not in by_name else None
+        if plain and plain.opcode in KINDS and following != plain.name and not keep_sync_marks:
+            written |= _as_pair(plain, fields_of, is_root=plain is block.root)
+    return "".join(f"\n  {written[name]}" for name in lines if name in written) + "\n"
+
+
+def _as_pair(op: Instruction, fields_of: Mapping[str, Fields], is_root: bool) -> dict[str, str]:
+    """The lines of a start and a done that do what a plain collective does."""
+    shape, (*_, inside, attributes) = _shape_text(op, fields_of), fields_of[op.name]
+    operands = [_shape_text(each, fields_of) for each in op.operands]
+    own_pair = op.opcode in ("all-gather", "collective-permute") and len(operands) == 1
+    echo = operands[0] if own_pair else f"({', '.join(operands)})"
+    both = shape if op.opcode == "all-reduce" else f"({echo}, {shape})"
+    return {
+        f"{op.name}.start": f"%{op.name}.start = {both} {op.opcode}-start({inside}){attributes}",
+        op.name: f"{'ROOT ' * is_root}%{op.name} = {shape} {op.opcode}-done(%{op.name}.start)",
+    }
+
+
+def _shape_text(op: Instruction, fields_of: Mapping[str, Fields]) -> str:
+    """As written, or for an op that has no shape of its own in the text, as we read it."""
+    return (op.name in fields_of and fields_of[op.name][2]) or shape_text(op.shape)
+
+
+def _check_order(module: Module, block: Block, names: Sequence[str]) -> None:
+    by_name = {op.name: op for op in block.instructions}
+    placed: set[Instruction] = set()
     for name in names:
-        # The reader made a plain collective a pair. It runs where its done stands.
-        if name not in by_name and name.removesuffix(".start") in by_name:
-            continue
-        op = by_name.get(name)
+        is_start = name not in by_name
+        op = by_name.get(name.removesuffix(".start") if is_start else name)
         if op is None or op in placed:
             problem = f'the order of "{block.name}" names "{name}" twice, or the module lacks it.'
             raise InputError(f"{problem} Give the text that was scheduled.", module.source)
@@ -78,7 +107,7 @@ def _ordered(module: Module, block: Block, names: Sequence[str]) -> list[Instruc
             raise module.error(
                 f'the order puts "{name}" before "{early.name}", which it needs.', op
             )
-        placed[op] = None
+        if not is_start:
+            placed.add(op)
     if missing := next((op for op in block.instructions if op not in placed), None):
         raise module.error(f'the order leaves out "{missing.name}".', missing)
-    return list(placed)

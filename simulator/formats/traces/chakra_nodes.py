@@ -29,14 +29,14 @@ class NodeType(IntEnum):
 
 COMM_TYPES = {
     CollectiveKind.ALL_REDUCE: 0,
+    CollectiveKind.REDUCE: 1,
     CollectiveKind.ALL_GATHER: 2,
     CollectiveKind.BROADCAST: 5,
     CollectiveKind.ALL_TO_ALL: 6,
     CollectiveKind.REDUCE_SCATTER: 7,
 }
-# Reduce, gather, scatter, reduce-scatter-block and barrier read as the kind that they are like.
+# Gather, scatter, reduce-scatter-block and barrier read as the kind that they are like.
 KINDS = {number: kind for kind, number in COMM_TYPES.items()} | {
-    1: CollectiveKind.BROADCAST,
     3: CollectiveKind.ALL_GATHER,
     4: CollectiveKind.REDUCE_SCATTER,
     8: CollectiveKind.REDUCE_SCATTER,

@@ -41,7 +41,7 @@ def _uses(entry: Entry, cluster: Cluster) -> Iterator[LinkUse]:
     elif isinstance(work, HostCopy):
         yield LinkUse(cluster.host_link.name, work.size_bytes, time_us)
     elif isinstance(work, Collective) and work.group_size > 1:
-        whole = work.kind.is_pairwise or work.kind is CollectiveKind.BROADCAST
+        whole = work.kind.is_pairwise or work.kind.has_root
         share = 1.0 if whole else 1 - 1 / work.group_size
         passes = 2 if work.kind is CollectiveKind.ALL_REDUCE else 1
         link = cluster.slowest_link(work.groups)

@@ -1,12 +1,14 @@
 """One computation as XLA's scheduler sees it: a column for each fact that a rule reads."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from simulator.costs.model import Cost
+from simulator.formats.xla_release import Release
 from simulator.graph import Computation, HostCopy, Kind, Op
-from simulator.scheduling.resources import Slots, resource_of, slots_needed
+from simulator.scheduling.resources import COPIES, Slots, resource_of, slots_needed
 
 # The latency of every edge but that from a start to its done.
 EDGE_LATENCY = 1.0
@@ -35,6 +37,7 @@ class Role(NamedTuple):
     # For a done: its opcode, if any start in the computation is forced to wait, and if its own is.
     opcode: str = ""
     start_waits: bool = False
+    follows_data: bool = False
 
 
 PLAIN = Role()
@@ -50,12 +53,18 @@ class Nodes:
         callees: Mapping[str, Slots],
         limits: Slots,
         slow_control_edges: bool,
+        release: Release,
     ) -> None:
         ops = self.ops = computation.ops
         self.predecessors = predecessors
         self.done_of = computation.done_of
-        # Of the pairs that are not marked synchronous.
-        self.start_of = {d: s for s, d in self.done_of.items() if not is_sync(ops[s])}
+        # Of the pairs that XLA takes for asynchronous.
+        self.start_of = {
+            done: start
+            for start, done in self.done_of.items()
+            if not is_sync(ops[start])
+            if release.collective_fusions or not ops[start].is_collective_fusion
+        }
         self.costs = [cost.time_us for cost in costs]
         self.transfers = {start: costs[start].time_us for start in self.done_of}
         for start, done in self.done_of.items():
@@ -66,7 +75,7 @@ class Nodes:
             for start in (self.done_of if slow_control_edges else ())
             if ops[start].opcode in _SLOW_EDGE_STARTS and not costs[start].guessed
         }
-        self.roles = _roles(computation, callees, limits)
+        self.roles = _roles(computation, callees, limits, release)
         self.trivial = _trivial(computation)
         self.depths = self._async_depths()
         start_of = self.start_of.keys()
@@ -88,6 +97,21 @@ class Nodes:
             elif before:
                 depths[node] = max([depths[p] for p in before])
         return depths
+
+    def feeds(self, done: int, other: int) -> bool:
+        """Whether what the other done's start reads is computed from what this one's reads."""
+        ops = self.ops
+        waiting = list(ops[ops[other].operands[0]].operands)
+        sources = set(ops[ops[done].operands[0]].operands).difference(waiting)
+        first, seen = min(sources, default=len(ops)), set[int]()
+        while waiting:
+            for operand in ops[waiting.pop()].operands:
+                if operand in sources:
+                    return True
+                if operand > first and operand not in seen:
+                    seen.add(operand)
+                    waiting.append(operand)
+        return False
 
     @cached_property
     def path_lengths(self) -> list[float]:
@@ -119,9 +143,12 @@ def _trivial(computation: Computation) -> list[bool]:
     return trivial
 
 
-def _roles(computation: Computation, callees: Mapping[str, Slots], limits: Slots) -> list[Role]:
+def _roles(
+    computation: Computation, callees: Mapping[str, Slots], limits: Slots, release: Release
+) -> list[Role]:
     ops, done_of = computation.ops, computation.done_of
     roles = [PLAIN] * len(ops)
+    least_fill_bytes = release.delays_fills_from_bytes or math.inf
     for node, op in enumerate(ops):
         if op.kind is Kind.START:
             roles[node] = _start_role(op, is_paired=node in done_of)
@@ -133,6 +160,9 @@ def _roles(computation: Computation, callees: Mapping[str, Slots], limits: Slots
             needs = tuple((name, min(count, limits[name])) for name, count in needed.items())
             held = tuple(needed) if op.kind is Kind.LOOP else ()
             roles[node] = Role(held, held, needs)
+        elif not op.operands and op.target == "kLoop" and op.shape.size_bytes >= least_fill_bytes:
+            # It then runs just before its user, and holds no memory for longer.
+            roles[node] = Role(forced_early=True)
         if op.hints:
             roles[node] = _hinted(roles[node], op)
     any_waits = any(roles[start].forced_to_wait for start in done_of)
@@ -143,6 +173,7 @@ def _roles(computation: Computation, callees: Mapping[str, Slots], limits: Slots
             needs=((resource, 1),),
             opcode=ops[done].opcode if any_waits else "",
             start_waits=roles[start].forced_to_wait,
+            follows_data=release.orders_dones_by_data and resource == COPIES,
         )
     return roles
 

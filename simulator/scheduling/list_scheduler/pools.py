@@ -139,8 +139,9 @@ class Pool:
         """Those that could win. `tied_depths` are those of the starts that do not stall."""
         state, role = self._state, self.role
         room = state.limit_bytes - state.pressure.live_bytes
-        # No sort key orders loops, or dones where starts are forced to wait.
-        if not self.ripe or role.gives_back or role.opcode or (memory and not room):
+        # No sort key orders loops, or dones that go by their data or by starts forced to wait.
+        has_no_key = role.gives_back or role.opcode or role.follows_data
+        if not self.ripe or has_no_key or (memory and not room):
             return [*self.ripe, *self.stalled]
         if memory not in self._by_memory:
             self._by_memory[memory] = Index(state, memory, self.ripe)

@@ -108,6 +108,14 @@ def decrease_memory(state: State, a: int, b: int) -> float:
     return (state.memory_change(a)[0] < 0) - (state.memory_change(b)[0] < 0)
 
 
+def done_data_dependency(state: State, a: int, b: int) -> float:
+    """Of two copies, the one whose data is made later ends later."""
+    nodes = state.nodes
+    if not (nodes.roles[a].follows_data and nodes.roles[b].follows_data):
+        return 0
+    return nodes.feeds(b, a) - nodes.feeds(a, b)
+
+
 def original_order(state: State, a: int, b: int) -> float:
     return a - b
 
@@ -128,6 +136,7 @@ RULES: tuple[Rule, ...] = (
     unlock_done,
     creates_more_ready_nodes,
     decrease_memory,
+    done_data_dependency,
     original_order,
 )
 
@@ -145,6 +154,7 @@ def rules_in_force(state: State, memory: Memory, starts_early: bool) -> list[Rul
         delay_move_to_host: any(role.writes_to_host for role in roles),
         delay_done_of_forced_start: any(role.start_waits for role in roles),
         decrease_memory: memory is not Memory.AMPLE,
+        done_data_dependency: any(role.follows_data for role in roles),
     }
     return [rule for rule in RULES if applies.get(rule, True)]
 

@@ -60,7 +60,7 @@ def in_order(
     return replace(
         result,
         timeline=runner.timeline(schedule, cluster, settings.truth, settings.execution),
-        estimate=runner.timeline(schedule, cluster, settings.estimator, calm),
+        estimate=runner.timeline(schedule, cluster, settings.estimator, calm, as_estimator=True),
         memory=peak_memory(schedule),
         figures=(),
     )

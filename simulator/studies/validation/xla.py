@@ -21,6 +21,7 @@ from simulator.costs.registry import load_cost_model
 from simulator.execution.engine import execute
 from simulator.execution.settings import ExecutionSettings
 from simulator.formats.hlo import read_hlo
+from simulator.formats.xla_release import release_of
 from simulator.graph import Collective, Graph, Kind, Matmul, Op
 from simulator.hardware.cluster import Cluster
 from simulator.reports.tables import Table
@@ -87,15 +88,19 @@ def validate_xla(manifest: PathLike | None = None) -> Validation:
 def check_module(row: Mapping[str, Any], folder: Path) -> Check:
     """One row of a manifest, under the flags that it was compiled with."""
     nodes, gpus = map(int, row["topology"].split("x"))
-    cluster = Cluster(gpu=row["target"], nodes=nodes, gpus_per_node=gpus)
+    cluster = Cluster(gpu=row["target"], nodes=nodes, gpus_per_node=gpus, nvlink_domain=gpus)
     graph = read_hlo(folder / row["before_lhs"], cluster.devices)
     timeline = _read_timeline(folder / row["timeline"], row["lhs"]["estimator"])
-    scenario = apply_overrides({}, read_xla_flags(" ".join(row["flags"])).settings)
+    scenario = apply_overrides(
+        {}, read_xla_flags(" ".join(row["flags"]), graph.xla_releases).settings
+    )
     settings = parse_spec(SchedulerSettings, Document(scenario.get("scheduler", {})))
     streams = ExecutionSettings(comm_streams=settings.overlap_limit)
 
     prices = price_graph(graph, cluster, load_cost_model(scenario.get("estimator", "xla")))
-    xla_prices = replace(timeline_prices(graph, timeline), model=prices.model)
+    xla_prices = replace(
+        timeline_prices(graph, timeline, prices), model=prices.model, base=prices.base
+    )
     xla_order = timeline_schedule(graph, timeline)
     our_order = make_schedule(Problem(graph, cluster, prices, settings))
     fed_order = make_schedule(Problem(graph, cluster, xla_prices, settings))
@@ -104,7 +109,8 @@ def check_module(row: Mapping[str, Any], folder: Path) -> Check:
         return execute(order, cluster, under, streams).step_time_us
 
     peak_bytes, xla_bytes = peak_memory(our_order).total_bytes, row["buffer_bytes"]["total"]
-    extra = _cost_errors(_priced_twice(graph, prices, xla_prices, timeline["computations"])) | {
+    extra: dict[str, Any] = {"xla_release": release_of(graph).name}
+    extra |= _cost_errors(_priced_twice(graph, prices, xla_prices, timeline["computations"])) | {
         "lhs_step_error": _error(step_us(our_order), step_us(xla_order)),
         "same_position_share": _same_position_share(fed_order, xla_order),
         "peak_memory_bytes": peak_bytes,
@@ -137,6 +143,7 @@ def _priced_twice(
     return [
         PricedTwice(op, our.time_us, its.time_us)
         for name in computations
+        if name in graph.computations
         for op, our, its in zip(
             graph.computations[name].ops, ours.costs[name], xla.costs[name], strict=True
         )
@@ -195,6 +202,8 @@ def _parity_table(rows: Sequence[Check]) -> Table:
     def cell(row: Check, key: str) -> str:
         return "" if row.extra[key] is None else format(row.extra[key], _COLUMNS[key][1])
 
-    header = ("module", *(heading for heading, _ in _COLUMNS.values()))
-    cells = [(row.id, *(cell(row, key) for key in _COLUMNS)) for row in rows]
+    header = ("module", "JAX", *(heading for heading, _ in _COLUMNS.values()))
+    cells = [
+        (row.id, row.extra["xla_release"], *(cell(row, key) for key in _COLUMNS)) for row in rows
+    ]
     return Table("Parity with XLA", header, cells, caption=_CAPTION)

@@ -42,6 +42,7 @@ class Draft:
             (node, work)
             for node, work in self.collectives()
             if node.done and node.op.given_us is None and not work.kind.is_pairwise
+            if not work.grouped_with
         ]
 
     def new(self, like: Op, suffix: str, operands: list[Node], after: list[Node]) -> Node:

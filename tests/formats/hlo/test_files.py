@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from simulator.base.errors import InputError
-from simulator.formats.hlo import parse_hlo, pick_from_dump, read_hlo
+from simulator.formats.hlo import parse_hlo, read_hlo
 from tests.formats.hlo.modules import COMPILED, module
 
 
@@ -47,12 +47,12 @@ def test_a_module_for_a_cpu_does_not_pass_for_a_gpu_one():
     assert "compiled for a CPU" in parse_hlo(text).notes[0]
 
 
-def test_a_dump_folder_gives_the_most_compiled_form_of_its_largest_module(tmp_path):
+def test_a_dump_folder_gives_the_most_compiled_form_of_its_busiest_module(tmp_path):
     final = "module_0007.jit_step.sm_9.0a_gpu_after_optimizations.txt"
     files = {
         "module_0001.jit_iota.sm_9.0a_gpu_after_optimizations.txt": module("i = s32[] iota()"),
         "module_0007.jit_step.before_optimizations.txt": "x" * 9999,
-        "module_0007.jit_step.after_spmd_partitioner.txt": "x",
+        "module_0007.jit_step.after_spmd_partitioner.txt": COMPILED,
         final: COMPILED,
         final.replace(".txt", "-buffer-assignment.txt"): "x" * 99999,
         "module_0009.jit_other.thunk_sequence.txt": "x" * 99999,
@@ -61,9 +61,9 @@ def test_a_dump_folder_gives_the_most_compiled_form_of_its_largest_module(tmp_pa
         (tmp_path / name).write_text(text)
     graph = read_hlo(tmp_path)
     assert graph.source == str(tmp_path / final)
-    assert f"{final}: the largest of its 2 modules, after XLA's" in graph.notes[0]
+    assert f"{final}: the busiest of its 2 modules, after XLA's" in graph.notes[0]
     (tmp_path / final).unlink()
-    assert pick_from_dump(tmp_path).name.endswith("after_spmd_partitioner.txt")
+    assert read_hlo(tmp_path).source.endswith("after_spmd_partitioner.txt")
 
 
 def test_a_folder_without_hlo_says_how_to_dump_it(tmp_path):

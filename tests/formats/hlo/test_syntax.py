@@ -76,7 +76,9 @@ def test_unknown_opcodes_attributes_and_types_are_read():
     graph = parse_hlo(module("p = mx6[8] parameter(0)\nn = f32[8] frobnicate(p), how={a=[1]}"))
     work = graph.entry.ops[1].work
     assert (work.read_bytes, work.written_bytes, work.opaque) == (6, 32, True)
-    assert '"mx6"' in graph.notes[0]
+    opcode, attribute, dtype = graph.notes
+    assert ("frobnicate (line 5)" in opcode, "how (line 5)" in attribute) == (True, True)
+    assert '"mx6"' in dtype
 
 
 def line_of(fragment):

@@ -34,7 +34,7 @@ def test_a_timeline_that_differs_shows_in_the_table(tmp_path):
     (tmp_path / "manifest.json").write_text(json.dumps({"modules": [row]}))
     validation = validate_xla(tmp_path / "manifest.json")
     assert validation.to_dict()["rows"][0]["measured"] == 1625.908
-    assert validation.tables()[-1].rows[0][1:3] == ("100.00%", "0.00%")
+    assert validation.tables()[-1].rows[0][2:4] == ("100.00%", "0.00%")
 
 
 @pytest.mark.parametrize("text", ["[]", '{"modules": []}', '{"modules": [{"timeline": "t"}]}'])

@@ -97,7 +97,7 @@ def _ring(
     """Each rank passes a share of the buffer to its neighbour, n - 1 times for each pass."""
     ranks, domains = span.at.ranks, span.at.domains
     passes = 2 if kind is CollectiveKind.ALL_REDUCE else 1
-    sent = 1.0 if kind is CollectiveKind.BROADCAST else passes * (ranks - 1) / ranks
+    sent = 1.0 if kind.has_root else passes * (ranks - 1) / ranks
     if domains == 1:
         hops_us, traffic = (ranks - 1) * p.hop_us, Traffic(sent)
     else:
@@ -180,7 +180,7 @@ def reducing_routes(
     rings = [_ring(kind, span, protocol, c, net) for protocol in protocols]
     yield from rings
     if kind is not CollectiveKind.ALL_REDUCE:
-        if span.per_domain == 1 and kind is not CollectiveKind.BROADCAST:
+        if span.per_domain == 1 and not kind.has_root:
             yield _pat(span, protocols[-1], rings[-1])
         return
     if span.at.domains > 1:

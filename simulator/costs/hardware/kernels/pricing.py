@@ -121,11 +121,22 @@ class Kernels:
 
     def other(self, work: Kernel) -> Cost:
         """A kernel that streams its bytes, as fast as the best of those measured."""
+        if work.tensor_dtype:
+            return self._with_matmuls(work)
         memory_us = work.moved_bytes / self._bytes_per_us
         # A vector unit's peak counts two FLOPs for each instruction.
         compute_us = 2 * work.flops / self.chip.vector_flops_per_us
         timing = Timing(self._floor_us + blend(compute_us, memory_us, 4.0), compute_us, 1.0)
         what = "unknown kernel, taken to stream its operands" if work.opaque else "kernel"
+        return self._cost(what, timing, 1.0, work.flops, work.moved_bytes, work.opaque)
+
+    def _with_matmuls(self, work: Kernel) -> Cost:
+        """Its FLOPs at the rate of a library's large matmul, or its bytes if those take longer."""
+        large = Matmul(4096, 4096, 4096, 1, work.tensor_dtype, work.tensor_dtype)
+        compute_us = work.flops / large.flops * self.matmul(large).time_us * self._efficiency
+        time_us = self._floor_us + blend(compute_us, work.moved_bytes / self._bytes_per_us, 4.0)
+        timing = Timing(time_us, compute_us, 1.0)
+        what = "kernel with a cost estimate"
         return self._cost(what, timing, 1.0, work.flops, work.moved_bytes, work.opaque)
 
     def _cost(

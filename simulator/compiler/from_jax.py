@@ -8,9 +8,11 @@ from typing import Any
 
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike, write_text
+from simulator.compiler.compile import compile_for_gpu
+from simulator.compiler.installed import installed_jax, unchecked_jax_notes
+from simulator.compiler.lower import lower_for_gpu
 from simulator.formats.hlo import parse_hlo
 from simulator.formats.hlo.stages import is_for_gpu
-from simulator.formats.jax_compile import compile_for_gpu
 from simulator.graph import Graph
 from simulator.hardware.cluster import Cluster
 
@@ -30,15 +32,11 @@ def from_jax(
     file for the compiled module, which the command line reads.
     """
     notes: tuple[str, ...] = ()
-    if hasattr(function, "jaxpr") and hasattr(function, "lower"):
-        function = function.lower(lowering_platforms=("cuda",))
-    if hasattr(function, "compile") and hasattr(function, "as_text"):
-        # JAX has no public way to ask for these two.
-        lowering = getattr(function, "_lowering", None)
-        options = dict(getattr(lowering, "_compiler_options_kvs", ()))
-        if "cpu" in getattr(lowering, "_platforms", ()):
-            notes = (_LOWERED_FOR_CPU,)
-        text = compile_for_gpu(function.as_text(debug_info=True), cluster or Cluster(), options)
+    releases: tuple[str, ...] = ()
+    if hasattr(function, "lower" if hasattr(function, "jaxpr") else "compile"):
+        with installed_jax() as release:
+            text, notes = _compiled(function, cluster or Cluster())
+        releases, notes = (release.name,), notes + unchecked_jax_notes()
     elif hasattr(function, "as_text"):
         text = function.as_text() or ""
         if not is_for_gpu(text):
@@ -51,4 +49,13 @@ def from_jax(
     if save is not None:
         write_text(save, text)
     graph = parse_hlo(text, "<jax>" if save is None else str(save))
-    return replace(graph, notes=notes + graph.notes)
+    return replace(graph, notes=notes + graph.notes, xla_releases=releases or graph.xla_releases)
+
+
+def _compiled(function: Any, cluster: Cluster) -> tuple[str, tuple[str, ...]]:
+    lowered = lower_for_gpu(function, cluster.gpu) if hasattr(function, "jaxpr") else function
+    # JAX has no public way to ask for these two.
+    lowering = getattr(lowered, "_lowering", None)
+    options = dict(getattr(lowering, "_compiler_options_kvs", ()))
+    notes = (_LOWERED_FOR_CPU,) if "cpu" in getattr(lowering, "_platforms", ()) else ()
+    return compile_for_gpu(lowered.as_text(debug_info=True), cluster, options), notes

@@ -1,0 +1,1 @@
+"""Real XLA, through JAX, on a machine with no GPU."""

@@ -1,0 +1,107 @@
+"""Compiles StableHLO for a GPU that is not there. compile.py runs this as a script.
+
+The folder that it is given holds the program and a job.json; XLA_FLAGS says where the result goes.
+An op with custom partitioning, such as cuDNN attention, calls back into the Python that traced it.
+Those calls go to the parent process, over the connection whose descriptor is the second argument.
+"""
+
+import json
+import sys
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+_CALLBACKS = ("propagate_user_sharding", "partition", "infer_sharding_from_operands")
+
+
+def main(folder: Path, parent: Connection) -> None:
+    _forward_callbacks(parent)
+
+    import numpy as np
+    from jax._src import compiler
+    from jax._src.interpreters import mlir
+    from jax._src.lib import xla_client
+    from jax.experimental import topologies
+    from jaxlib.mlir import ir
+
+    job = json.loads((folder / "job.json").read_text())
+    devices = topologies.get_topology_desc(
+        platform="cuda", target_config=job["target"], topology=job["topology"]
+    ).devices
+    grid = job["replicas"], job["partitions"]
+    devices = devices[: grid[0] * grid[1]]
+    assignment = np.array([device.id for device in devices]).reshape(grid)
+    options = compiler.get_compile_options(
+        *grid, device_assignment=assignment, env_options_overrides=job["options"]
+    )
+    with mlir.make_ir_context():
+        text = (folder / "program.mlir").read_text(encoding="utf-8")
+        module = ir.Module.parse(text)
+        function = ir.SymbolTable(module.operation)["main"]
+        build = options.executable_build_options
+        build.use_shardy_partitioner = "sdy." in text
+        build.allow_spmd_sharding_propagation_to_parameters = _unsharded(
+            function, "arg_attrs", len(function.type.inputs)
+        )
+        build.allow_spmd_sharding_propagation_to_output = _unsharded(
+            function, "res_attrs", len(function.type.results)
+        )
+        devices[0].client.compile(module, xla_client.DeviceList(tuple(devices)), options)
+
+
+def _unsharded(function: Any, key: str, count: int) -> list[bool]:
+    """As in JAX, the compiler chooses each sharding that the program leaves open."""
+    if key not in function.attributes:
+        return [True] * count
+    return [".sharding" not in str(each) or "?" in str(each) for each in function.attributes[key]]
+
+
+def _forward_callbacks(parent: Connection) -> None:
+    """A name can be registered once, and JAX does so as it is imported."""
+    from jaxlib import xla_client
+
+    def forward(name: str, *arguments: Any) -> Any:
+        parent.send((name, _packed(arguments)))
+        return _unpacked(parent.recv())
+
+    def register(name: str, *callbacks: Any, **options: Any) -> None:
+        if name == "CustomSPMDPartitioning":
+            callbacks = tuple(partial(forward, each) for each in _CALLBACKS)
+            options = {key: value for key, value in options.items() if not callable(value)}
+        usual(name, *callbacks, **options)
+
+    usual = xla_client.register_custom_call_partitioner
+    xla_client.register_custom_call_partitioner = register
+
+
+def run_callback(name: str, arguments: Any) -> Any:
+    """In the parent."""
+    from jax._src import custom_partitioning
+
+    callback = getattr(custom_partitioning, f"_custom_partitioning_{name}")
+    return _packed(callback(*_unpacked(arguments)))
+
+
+def _packed(value: Any) -> Any:
+    """XLA's shapes and shardings cannot be pickled, but their texts can."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(_packed, value))
+    kind = type(value).__name__
+    return {kind: str(value)} if kind in ("Shape", "HloSharding") else value
+
+
+def _unpacked(value: Any) -> Any:
+    from jaxlib import xla_client
+
+    if isinstance(value, list | tuple):
+        return type(value)(map(_unpacked, value))
+    if not isinstance(value, dict):
+        return value
+    if "Shape" in value:
+        return xla_client.Shape(value["Shape"])
+    return xla_client.HloSharding.from_string(value["HloSharding"])
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Connection(int(sys.argv[2])))

@@ -1,0 +1,35 @@
+"""Loading a file that registers cost models or schedulers. Only the command line can ask for it."""
+
+import runpy
+import sys
+import traceback
+from pathlib import Path
+
+from simulator.base.errors import InputError
+from simulator.costs import registry as cost_models
+from simulator.scheduling import registry as schedulers
+
+
+def load_plugin(path: Path) -> None:
+    if not path.is_file():
+        raise InputError("no such file. --plugin takes a Python file.", path)
+    before = _registered()
+    # As for a script, so that it can import its neighbours.
+    sys.path.append(str(path.resolve().parent))
+    try:
+        runpy.run_path(str(path), run_name="lhsim_plugin")
+    except (Exception, SystemExit) as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+        line = frames[-1].lineno if frames else getattr(error, "lineno", None)
+        problem = f"the plugin does not load: {type(error).__name__}: {error}"
+        raise InputError(problem, path, line) from None
+    if _registered() == before:
+        problem = (
+            "this file registers nothing. Call simulator.register_cost_model or "
+            "simulator.register_scheduler at its top level."
+        )
+        raise InputError(problem, path)
+
+
+def _registered() -> list[object]:
+    return [cost_models.registered_plugins(), schedulers.registered_plugins()]
