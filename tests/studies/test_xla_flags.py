@@ -113,7 +113,7 @@ SLOP = "--xla_gpu_memory_limit_slop_factor"
         f"ENV XLA_FLAGS {SLOP}=70",
         f"ENV NCCL_DEBUG=WARN \\\n    XLA_FLAGS={SLOP}=70",
         f'export BASE_XLA_FLAGS="{SLOP}=70"',
-        f'export BASE=${{BASE:-{SLOP}=70 --xla_dump_to=d}}\n'
+        f"export BASE=${{BASE:-{SLOP}=70 --xla_dump_to=d}}\n"
         f'export XLA_FLAGS="$BASE ${{XLA_FLAGS:-}}"',
         f'N=70; export CUDA_DEVICE_MAX_CONNECTIONS=1\nXLA_FLAGS="{SLOP}=$N" python train.py --lr=3',
         f'XLA_FLAGS={SLOP}=5\nXLA_FLAGS+=" {SLOP}=70"',
