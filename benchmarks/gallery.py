@@ -13,7 +13,7 @@ import simulator as sim
 from simulator.base.bundled import bundled_files
 from simulator.base.files import write_text
 from simulator.reports.tables import Table
-from simulator.studies.scenario import load_scenario
+from simulator.scenario.scenario import load_scenario
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/gallery.md"
 

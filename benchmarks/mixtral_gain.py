@@ -9,7 +9,6 @@ import argparse
 from collections import Counter
 from pathlib import Path
 
-from simulator.cli.output import print_tables
 from simulator.costs.prices import price_graph
 from simulator.costs.registry import load_cost_model
 from simulator.execution.engine import execute
@@ -17,10 +16,11 @@ from simulator.formats.hlo import read_hlo
 from simulator.graph import Collective
 from simulator.hardware.cluster import Cluster
 from simulator.reports.tables import Table
+from simulator.scenario.overrides import apply_overrides, parse_overrides
 from simulator.scheduling.problem import Problem
 from simulator.scheduling.registry import make_schedule
 from simulator.scheduling.settings import SchedulerSettings
-from simulator.studies.overrides import apply_overrides, parse_overrides
+from simulator.views.text import print_tables
 
 SHARED = Path(__file__).resolve().parents[2] / "shared/data/hlo"
 MEASURED = "XLA measured 1,128,328 → 1,009,397 µs, a gain of 11.78% (before ÷ after − 1)."

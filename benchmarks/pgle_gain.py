@@ -12,7 +12,7 @@ from pathlib import Path
 
 from oracle import DATA, builds, compile_module
 
-from simulator.cli.output import print_tables
+from simulator.compiler.export_pgle import export_pgle
 from simulator.costs.prices import price_graph
 from simulator.costs.registry import load_cost_model
 from simulator.execution.engine import execute
@@ -22,7 +22,7 @@ from simulator.reports.tables import Table
 from simulator.scheduling.problem import Problem
 from simulator.scheduling.registry import make_schedule
 from simulator.scheduling.settings import SchedulerSettings
-from simulator.studies.export_pgle import export_pgle
+from simulator.views.text import print_tables
 
 MODULES = ["moe_4layer_2x8", "moe_scan_2x8", "llama_fsdp_scan_2x8", "llama_fsdp_4layer_1x8"]
 MODULES += ["mixtral_8x7b_bf16_2x8"]

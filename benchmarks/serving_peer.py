@@ -19,10 +19,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from simulator.accuracy.validation.mlperf import BUNDLED, median_per_gpu, sort_into_cases
+from simulator.accuracy.validation.mlperf_cases import cluster_of, held_out_sequence_us, workload_of
 from simulator.base.bundled import bundled_path
 from simulator.formats.mlperf import read_submissions
-from simulator.studies.validation.mlperf import BUNDLED, median_per_gpu, sort_into_cases
-from simulator.studies.validation.mlperf_cases import cluster_of, held_out_sequence_us, workload_of
 
 SYSTEMS = {
     "h100-sxm": "h100_sxm",

@@ -9,8 +9,8 @@ import argparse
 import subprocess
 from pathlib import Path
 
-from simulator.cli.output import print_tables
-from simulator.studies.validation.xla import validate_xla
+from simulator.accuracy.validation.xla import validate_xla
+from simulator.views.text import print_tables
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 APART = " ".join(

@@ -15,17 +15,18 @@ import time
 from oracle import DATA, builds, compile_module
 from scheduler_speed import lhs_cpu_s
 
-from simulator.studies.runner import Runner
-from simulator.studies.scenario import load_scenario
+from simulator.scenario.chain import result_of
+from simulator.scenario.scenario import load_scenario
+from simulator.scenario.stages import Stages
 
 MODULES = ["moe_unrolled_2x8", "llama31_8b_bf16_2x8", "mixtral_8x7b_bf16_2x8"]
 
 
-def what_if_s(runner, scenario, key, values):
+def what_if_s(stages, scenario, key, values):
     times_s = []
     for value in values:
         began_s = time.perf_counter()
-        runner.result(scenario.with_overrides({key: value})).to_dict()
+        result_of(scenario.with_overrides({key: value}), stages).to_dict()
         times_s.append(time.perf_counter() - began_s)
     return min(times_s)
 
@@ -35,12 +36,12 @@ def measure(row, jax_python):
         began_s = time.perf_counter()
         pass_s = compile_module(row, jax_python, scratch)["lhs"]["pass_cpu_s"]
         compile_s = time.perf_counter() - began_s
-    runner, scenario = Runner(), load_scenario(DATA / row["before_lhs"])
-    timeline = runner.result(scenario).timeline
+    stages, scenario = Stages(), load_scenario(DATA / row["before_lhs"])
+    timeline = result_of(scenario, stages).timeline
     graph = timeline.schedule.graph
     lhs_s = lhs_cpu_s(graph, timeline.cluster, "xla")
     changes = {"truth.network_efficiency": (0.5, 0.6, 0.7), "estimator.rtt_us": (10, 15, 20)}
-    what_ifs = [what_if_s(runner, scenario, *each) for each in changes.items()]
+    what_ifs = [what_if_s(stages, scenario, *each) for each in changes.items()]
     cells = [f"{each:.2f} s, {compile_s / each:.0f} times faster" for each in what_ifs]
     return (
         f"| {row['name']} | {len(graph.entry.ops):,} | {pass_s:.2f} s | {lhs_s:.2f} s "

@@ -1,4 +1,4 @@
-# Written by `python -m simulator.studies.refit.hardware`.
+# Written by `python -m tools.refit.hardware`.
 # simulator/costs/hardware/kernels says what each constant means.
 version: 1
 source: kernel times from ai-dynamo/aiconfigurator (Apache-2.0) and NVIDIA/cudnn-frontend (MIT)

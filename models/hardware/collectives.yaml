@@ -1,4 +1,4 @@
-# Written by `python -m simulator.studies.refit.hardware`.
+# Written by `python -m tools.refit.hardware`.
 # simulator/costs/hardware/collectives/constants.py says what each constant means.
 version: 1
 source: published collective times, credited in docs/hardware.md

@@ -1,4 +1,4 @@
-# Written by `python -m simulator.studies.refit.inference`. workloads/inference/software.py says
+# Written by `python -m tools.refit.inference`. workloads/inference/software.py says
 # what each constant means. `without` holds the fits that `lhsim validate` predicts with.
 version: 1
 serving:

@@ -1,4 +1,4 @@
-# Written by `python -m simulator.studies.refit.training`; docs/training.md explains each constant.
+# Written by `python -m tools.refit.training`; docs/training.md explains each constant.
 # A name with a dot is one software stack's or GPU generation's factor on the name before it.
 # Fitted to published training steps, whose sources it lists too.
 version: 1

@@ -42,11 +42,12 @@ def calibrate(
 
     --set describes the cluster that was measured, as in cluster.nics_per_node=4.
     """
+    from simulator.accuracy.calibrate import study
     from simulator.base.errors import InputError
     from simulator.cli import output
     from simulator.formats.measurements.records import Answers
-    from simulator.studies.calibrate import study
-    from simulator.studies.overrides import parse_overrides
+    from simulator.scenario.overrides import parse_overrides
+    from simulator.views import text
 
     if out and any(out.resolve() == file.resolve() for file in files):
         raise InputError("--out would replace these measurements. Choose another name.", out)
@@ -57,13 +58,13 @@ def calibrate(
     if as_json:
         output.print_json(result.to_dict() | {"out": str(out) if out else None})
         return
-    output.print_tables(result.tables())
+    text.print_tables(result.tables())
     for line in result.s_curve_text().splitlines():
-        output.print_text(line)
+        text.print_text(line)
     print()
     if out:
         name = out if out.suffix in (".yaml", ".yml") or len(out.parts) > 1 else f"./{out}"
-        output.print_text(f"Wrote {out}. Use it with --set truth={name}")
+        text.print_text(f"Wrote {out}. Use it with --set truth={name}")
     else:
-        output.print_text("Nothing was written: add --out my-cluster.yaml.")
-    output.print_warnings(result.warnings)
+        text.print_text("Nothing was written: add --out my-cluster.yaml.")
+    text.print_warnings(result.warnings)

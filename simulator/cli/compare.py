@@ -21,8 +21,8 @@ def compare(
 ) -> None:
     """Find which cost model gives the fastest step."""
     from simulator.cli import output
+    from simulator.scenario.overrides import parse_overrides
     from simulator.studies.compare import compare as compare_models
-    from simulator.studies.overrides import parse_overrides
 
     comparison = compare_models(
         target, options.names(estimators), options.names(truths), parse_overrides(settings)

@@ -37,8 +37,9 @@ def explain(
     import textwrap
 
     from simulator.cli import output
-    from simulator.studies.explaining import explain as explain_step
-    from simulator.studies.overrides import parse_overrides
+    from simulator.scenario.overrides import parse_overrides
+    from simulator.studies.explain.study import explain as explain_step
+    from simulator.views import text
 
     explained = explain_step(
         target, other, overrides=parse_overrides(settings), versus=parse_overrides(versus)
@@ -46,5 +47,5 @@ def explain(
     if not as_json:
         width = min(shutil.get_terminal_size((_COLUMNS, 0)).columns, _COLUMNS)
         findings = [textwrap.fill(s, width, break_on_hyphens=False) for s in explained.findings]
-        output.print_text("\n".join([*findings, "", explained.title, ""]))
+        text.print_text("\n".join([*findings, "", explained.title, ""]))
     output.report(explained, as_json, html, plot)

@@ -25,12 +25,13 @@ def export_pgle(
 ) -> None:
     """Write a cost model's prices as a profile that XLA schedules by."""
     from simulator.cli import output
-    from simulator.studies.export_pgle import export_target
-    from simulator.studies.overrides import parse_overrides
+    from simulator.compiler.export_pgle import export_target
+    from simulator.scenario.overrides import parse_overrides
+    from simulator.views import text
 
     result = export_target(target, out, cost_model, parse_overrides(settings))
     if as_json:
         output.print_json(result.to_dict())
     else:
-        output.print_text(result.summary())
-        output.print_warnings(result.warnings)
+        text.print_text(result.summary())
+        text.print_warnings(result.warnings)

@@ -7,21 +7,22 @@ def list_bundled(
     """List the bundled scenarios, graphs, GPUs and models."""
     from simulator.cli import output
     from simulator.reports.tables import Table
-    from simulator.studies.catalogue import catalogue
-    from simulator.studies.overrides import parse_overrides
+    from simulator.scenario.catalogue import catalogue
+    from simulator.scenario.overrides import parse_overrides
+    from simulator.views import text
 
     if parse_overrides(settings):
-        output.print_warnings(["`list` reads no scenario, so --set has no effect on it."])
+        text.print_warnings(["`list` reads no scenario, so --set has no effect on it."])
     sections = catalogue()
     if as_json:
         output.print_json(
             {
-                section: [{"name": name, "description": text} for name, text in entries.items()]
+                section: [{"name": name, "description": line} for name, line in entries.items()]
                 for section, entries in sections.items()
             }
         )
     else:
-        output.print_tables(
+        text.print_tables(
             Table(section.replace("_", " "), (), list(entries.items()), text_columns=2)
             for section, entries in sections.items()
         )

@@ -27,7 +27,7 @@ Set = Annotated[
 
 def _load_plugins(paths: list[Path] | None) -> None:
     for path in paths or ():
-        from simulator.studies.plugins import load_plugin
+        from simulator.scenario.plugins import load_plugin
 
         load_plugin(path)
 

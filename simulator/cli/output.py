@@ -1,26 +1,14 @@
-"""Printing: JSON, tables and warnings. Users' text is never read as markup or escape codes."""
+"""An answer, in the forms that the flags ask for."""
 
 import json
-import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-from simulator.base.text import printable
-from simulator.reports.tables import Table
+from simulator.reports.answer import Answer
+from simulator.views.text import print_tables, print_warnings
 
 RESULT_VERSION = 1
-# A pipe or a file has no width to wrap to.
-_UNWRAPPED_COLUMNS = 200
-
-
-class Answer(Protocol):
-    """What a study returns."""
-
-    @property
-    def warnings(self) -> Sequence[str]: ...
-    def to_dict(self) -> dict[str, Any]: ...
-    def tables(self) -> Sequence[Table]: ...
 
 
 def report(
@@ -28,13 +16,12 @@ def report(
 ) -> None:
     """Write the page and the picture that were asked for, then print the answer."""
     if html or plot:
-        from simulator.studies import pages
+        from simulator.views.output import write_html, write_plot
 
-        drawn: Any = answer
         if plot:
-            pages.write_plot(drawn, plot)
+            write_plot(answer, plot)
         if html:
-            pages.write_html(drawn, html)
+            write_html(answer, html)
     if as_json:
         print_json(answer.to_dict())
     else:
@@ -44,46 +31,3 @@ def report(
 
 def print_json(result: Mapping[str, Any]) -> None:
     print(json.dumps({"version": RESULT_VERSION, **result}, indent=2, allow_nan=False))
-
-
-def print_text(text: str) -> None:
-    print(printable(text))
-
-
-def print_tables(tables: Iterable[Table]) -> None:
-    import rich.box
-    import rich.console
-    import rich.table
-    from rich.text import Text
-
-    console = rich.console.Console(width=None if sys.stdout.isatty() else _UNWRAPPED_COLUMNS)
-    for number, table in enumerate(tables):
-        grid = rich.table.Table(
-            box=rich.box.SIMPLE_HEAD if table.header else None,
-            show_header=bool(table.header),
-            show_edge=False,
-            pad_edge=False,
-            collapse_padding=bool(table.header),
-        )
-        headings = table.header or [""] * max(map(len, table.rows), default=0)
-        for place, heading in enumerate(headings):
-            last = place == len(headings) - 1
-            is_text = place < table.text_columns or (last and table.ends_in_text)
-            justify: Any = "left" if is_text else "right"
-            grid.add_column(Text(printable(heading)), justify=justify, overflow="fold")
-        for row in table.rows:
-            grid.add_row(*(Text(printable(cell)) for cell in row))
-        if number:
-            console.print()
-        if table.title:
-            console.print(Text(printable(table.title), "bold"))
-        if table.rows:
-            console.print(grid)
-        if table.caption:
-            console.print(Text(printable(table.caption), "dim"))
-
-
-def print_warnings(warnings: Iterable[str]) -> None:
-    sys.stdout.flush()
-    for warning in warnings:
-        print(f"warning: {printable(warning)}", file=sys.stderr)

@@ -26,8 +26,8 @@ def run(
 ) -> None:
     """Schedule and simulate one step."""
     from simulator.cli import output
-    from simulator.studies.overrides import parse_overrides
-    from simulator.studies.run import run as run_step
+    from simulator.scenario.overrides import parse_overrides
+    from simulator.scenario.run import run as run_step
 
     result = run_step(target, parse_overrides(settings))
     if hlo:

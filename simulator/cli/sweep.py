@@ -40,15 +40,16 @@ def sweep(
 ) -> None:
     """Run every point of a scenario's `vary`."""
     from simulator.cli import output
-    from simulator.studies import sweeping
-    from simulator.studies.overrides import parse_overrides
-    from simulator.studies.sweeping.export import format_of
+    from simulator.scenario.overrides import parse_overrides
+    from simulator.studies.sweep.export import format_of
+    from simulator.studies.sweep.study import sweep as run_sweep
+    from simulator.views import text
 
     for path in out or ():
         format_of(path)
     overrides = parse_overrides(settings)
     try:
-        result = sweeping.sweep(
+        result = run_sweep(
             scenario, None, overrides, workers=workers, dask=dask, fresh=fresh, progress=True
         )
     except KeyboardInterrupt:
@@ -60,4 +61,4 @@ def sweep(
         result.write(path)
     output.report(result, as_json, html, plot)
     if as_json:
-        output.print_warnings(result.notes)
+        text.print_warnings(result.notes)

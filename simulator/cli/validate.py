@@ -30,9 +30,9 @@ def validate(
     plot: options.Plot = None,
 ) -> None:
     """Set predictions beside measurements."""
+    from simulator.accuracy.validation.study import validate as validate_suite
     from simulator.cli import output
-    from simulator.studies.overrides import parse_overrides
-    from simulator.studies.validation.study import validate as validate_suite
+    from simulator.scenario.overrides import parse_overrides
 
     output.report(
         validate_suite(file, suite, parse_overrides(settings), graph), as_json, html, plot

@@ -1,1 +1,1 @@
-"""Scenarios, and the questions that can be asked of them."""
+"""Questions that take several runs: compare, explain, sweep, plan and cost."""

@@ -15,18 +15,21 @@ from simulator.base.errors import InputError
 from simulator.base.units import format_bytes, format_us
 from simulator.costs.registry import CostModelLike, load_cost_model
 from simulator.graph import Stage
+from simulator.reports.answer import InNotebook
 from simulator.reports.tables import Table, percent
+from simulator.scenario.chain import result_of
+from simulator.scenario.measured_step import adjusted
+from simulator.scenario.overrides import Overrides, anchor_paths
+from simulator.scenario.result import Result
+from simulator.scenario.scenario import Scenario, Target, load_scenario
+from simulator.scenario.stages import Stages
 from simulator.scheduling.registry import BLIND_SCHEDULERS, DEFAULT_SCHEDULER
-from simulator.studies.overrides import Overrides, anchor_paths
-from simulator.studies.result import Result
-from simulator.studies.runner import Runner
-from simulator.studies.scenario import Scenario, Target, load_scenario
 
 ESTIMATORS = ("xla-before-a2a", "xla", "ring", "s-curve", "perf-table", "hardware")
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(InNotebook):
     # For each truth: the row with no overlap, the module's own order if final, each estimator's.
     rows: tuple[Result, ...]
 
@@ -40,11 +43,6 @@ class Comparison:
     def by_truth(self) -> list[list[Result]]:
         starts = [place for place, row in enumerate(self.rows) if row.scheduler == "sync"]
         return [list(self.rows[a:b]) for a, b in zip(starts, [*starts[1:], None], strict=True)]
-
-    def _repr_html_(self) -> str:
-        from simulator.studies.pages import notebook_html
-
-        return notebook_html(self)
 
     def tables(self) -> list[Table]:
         return [_table(rows) for rows in self.by_truth()]
@@ -61,12 +59,12 @@ def compare(
     overrides: Overrides | None = None,
 ) -> Comparison:
     """Estimators × truths. By default, those that the scenario varies, or else the usual ones."""
-    runner = Runner()
-    scenario, _ = runner.adjusted(load_scenario(target, overrides))
+    stages = Stages()
+    scenario, _ = adjusted(load_scenario(target, overrides), stages)
     settings = scenario.settings
     estimators = _chosen(scenario, "estimator", estimators, ESTIMATORS)
     truths = _chosen(scenario, "truth", truths, ())
-    is_final = runner.job(scenario).graph.stage is Stage.FINAL
+    is_final = stages.job(scenario).graph.stage is Stage.FINAL
     asked = settings.scheduler.name
     scheduler = DEFAULT_SCHEDULER if asked is None or asked in BLIND_SCHEDULERS else asked
     baselines = BLIND_SCHEDULERS if is_final or asked == "as-given" else BLIND_SCHEDULERS[:1]
@@ -78,7 +76,7 @@ def compare(
         for name, estimator in [(b, truth) for b in baselines]
         + [(scheduler, e) for e in estimators]
     ]
-    return Comparison(tuple(map(runner.result, variants)))
+    return Comparison(tuple(result_of(each, stages) for each in variants))
 
 
 def _chosen(

@@ -22,7 +22,7 @@ from simulator.graph import Collective, CollectiveKind
 from simulator.graph.builder import GraphBuilder, groups_for
 from simulator.hardware.cluster import Cluster
 from simulator.reports.tables import Table
-from simulator.studies.overrides import Overrides, apply_overrides
+from simulator.scenario.overrides import Overrides, apply_overrides
 
 
 class _Settings(Spec):

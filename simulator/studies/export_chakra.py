@@ -23,9 +23,10 @@ from simulator.formats.traces.chakra_nodes import (
     encode_nodes,
 )
 from simulator.graph import COMPUTE_STREAM, HOST_SYNC, Collective, CollectiveKind, Graph, Kind
-from simulator.studies.overrides import Overrides
-from simulator.studies.runner import Runner
-from simulator.studies.scenario import Target, load_scenario
+from simulator.scenario.chain import result_of
+from simulator.scenario.overrides import Overrides
+from simulator.scenario.scenario import Target, load_scenario
+from simulator.scenario.stages import Stages
 
 MAX_NODES = 20_000_000
 
@@ -59,12 +60,12 @@ def export_chakra(
     target: Target, prefix: PathLike, overrides: Overrides | None = None
 ) -> ChakraExport:
     """Write PREFIX.RANK.et and the communicator groups. Times are those of the truth."""
-    scenario, runner = load_scenario(target, overrides), Runner()
+    scenario, stages = load_scenario(target, overrides), Stages()
     if getattr(scenario.settings.workload, "mode", "") == "serve":
         raise InputError("a server has no single step to export. Use mode prefill or decode.")
-    job = runner.job(scenario)
+    job = stages.job(scenario)
     _check_size(job.graph)
-    result = runner.step_result(scenario, job)
+    result = result_of(scenario, stages)
     stem, shared, count = _prepared(prefix), _Shared(), 0
     # Ranks from two exports would wait for each other for ever.
     with atomic_outputs() as outputs:

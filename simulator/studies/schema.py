@@ -11,7 +11,7 @@ import re
 import types
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BeforeValidator, PlainValidator
@@ -24,14 +24,14 @@ from simulator.costs.blocks import BLOCKS, Block
 from simulator.costs.composition import RuleSpec
 from simulator.hardware.cluster import Cluster
 from simulator.hardware.gpu import Gpu
+from simulator.scenario.settings import Settings
 from simulator.scheduling import registry as schedulers
 from simulator.scheduling.settings import SchedulerSettings
-from simulator.studies.planning.settings import PlanSettings
-from simulator.studies.scenario import Settings
-from simulator.studies.sweeping.ranges import RangeSpec
-from simulator.workloads import workload
+from simulator.studies.plan.settings import PlanSettings
+from simulator.studies.sweep.ranges import RangeSpec
 from simulator.workloads.architecture import Architecture
 from simulator.workloads.given import GivenGraph
+from simulator.workloads.parse import MODES
 
 Schema = dict[str, Any]
 
@@ -117,15 +117,14 @@ class _Writer:
     def _workload(self) -> Schema:
         """One branch for each mode, so that an editor offers that mode's keys."""
         branches = []
-        for mode, home in workload._MODES.items():
-            module, _, name = home.partition(":")
+        for mode, home in MODES.items():
             is_mode = {"properties": {"mode": {"const": mode}}, "type": "object"}
             required = ["model"] if mode == "train" else ["model", "mode"]
-            section = self._section(getattr(import_module(module), name))
+            section = self._section(resolve_name(home))
             branches.append({"if": is_mode | {"required": required}, "then": section})
         has_model = {"type": "object", "required": ["model"]}
         branches.append({"if": has_model, "else": self._section(GivenGraph)})
-        modes = {"mode": {"enum": list(workload._MODES)}, "model": self._section(Architecture)}
+        modes = {"mode": {"enum": list(MODES)}, "model": self._section(Architecture)}
         return {"properties": modes, "allOf": branches}
 
     def _cost_model(self) -> Schema:

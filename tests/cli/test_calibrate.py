@@ -2,7 +2,7 @@ import pytest
 
 from simulator.graph import Matmul
 from simulator.hardware.cluster import Cluster
-from simulator.studies.xla_flags import read_xla_flags
+from simulator.scenario.xla_flags import read_xla_flags
 from tests.cli.helpers import lhsim
 from tests.costs.priced import MiB, collective, time_us
 from tests.formats.measurements.samples import AICONFIGURATOR, nccl_log, usual_us

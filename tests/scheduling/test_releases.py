@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 import simulator as sim
+from simulator.accuracy.validation.xla import check_module, validate_xla
 from simulator.base.files import read_text
 from simulator.costs.prices import price_graph
 from simulator.costs.registry import load_cost_model
 from simulator.formats.hlo import parse_hlo, read_hlo
 from simulator.graph import Kind
-from simulator.studies.validation.xla import check_module, validate_xla
 from tests.cli.helpers import lhsim
 from tests.formats.hlo.modules import module
 from tests.shared import BUILDS, bundled_builds, shared

@@ -12,6 +12,7 @@ from simulator.formats.graph_file import parse_graph
 from simulator.graph import Kind
 from simulator.graph.buffers import buffers_of
 from simulator.graph.graph import Computation
+from simulator.scenario.run import run
 from simulator.scheduling.bounds import lower_bound_us
 from simulator.scheduling.local_search.evaluator import Evaluator
 from simulator.scheduling.local_search.tasks import Tasks
@@ -19,7 +20,6 @@ from simulator.scheduling.memory import peak_memory
 from simulator.scheduling.problem import Opinion
 from simulator.scheduling.registry import make_schedule
 from simulator.scheduling.resources import slots_used
-from simulator.studies.run import run
 from simulator.testing import clusters, cost_models, graphs
 from tests.scheduling.drawing import builder, gather, kernel, order, problem, step_us, tangled
 

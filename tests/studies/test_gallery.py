@@ -3,14 +3,15 @@ from pathlib import Path
 import pytest
 
 from simulator.base.bundled import bundled_files
-from simulator.studies.planning import plan
-from simulator.studies.runner import Runner
-from simulator.studies.scenario import load_scenario
-from simulator.studies.sweeping.grid import point_at, positions, read_grid
+from simulator.scenario.chain import result_of
+from simulator.scenario.scenario import load_scenario
+from simulator.scenario.stages import Stages
+from simulator.studies.plan.study import plan
+from simulator.studies.sweep.grid import point_at, positions, read_grid
 from simulator.studies.workers.task import Task
 
 PAGE = Path(__file__).parents[2] / "docs/gallery.md"
-RUNNER = Runner()
+STAGES = Stages()
 # A corner of each search, which runs in a moment.
 CORNERS = {
     "train": {"plan.tp": 8, "plan.pp": 1, "plan.dp": 1, "plan.recompute": "full", "plan.top": 1},
@@ -29,4 +30,4 @@ def test_every_config_asks_a_question_runs_and_has_its_answer(name):
         return
     axes = read_grid(settings.vary, {}) if settings.vary else ()
     *_, last = (Task.of(scenario).scenario(point_at(axes, each)) for each in positions(axes))
-    assert RUNNER.result(last).step_time_us > 0
+    assert result_of(last, STAGES).step_time_us > 0

@@ -6,7 +6,7 @@ import pytest
 from simulator.base.bundled import bundled_files
 from simulator.base.documents import parse_document, read_document
 from simulator.base.errors import InputError
-from simulator.studies.scenario import load_scenario
+from simulator.scenario.scenario import load_scenario
 from simulator.studies.schema import scenario_schema
 from tests.cli.helpers import lhsim
 

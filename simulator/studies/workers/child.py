@@ -35,12 +35,12 @@ def serve() -> None:
     inbox: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_listen, args=(inbox,), daemon=True).start()
     try:
-        from simulator.studies.runner import Runner
+        from simulator.scenario.stages import Stages
 
-        task, runner = pickle.loads(inbox.get()), Runner()
+        task, stages = pickle.loads(inbox.get()), Stages()
         task.register_plugins()
         while True:
-            for outcome in task.run(pickle.loads(inbox.get()), runner):
+            for outcome in task.run(pickle.loads(inbox.get()), stages):
                 send(outcome)
     except Exception as error:
         send(f"{type(error).__name__}: {error}")

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from simulator.base.errors import InputError
-from simulator.studies.runner import Runner
+from simulator.scenario.stages import Stages
 from simulator.studies.workers.fingerprint import Fingerprints, product_digest
 from simulator.studies.workers.task import Chunk, Failure, Outcome, Task
 
@@ -120,5 +120,5 @@ def _run(packed_study: bytes, packed_chunk: bytes) -> list[Outcome] | str:
             if Fingerprints(task).file_digest(path) != digest:
                 return f'a Dask worker lacks this "{path}". Put it on a file system that all share.'
         task.register_plugins()
-        _thread.packed_study, _thread.task, _thread.runner = packed_study, task, Runner()
-    return list(_thread.task.run(pickle.loads(packed_chunk), _thread.runner))
+        _thread.packed_study, _thread.task, _thread.stages = packed_study, task, Stages()
+    return list(_thread.task.run(pickle.loads(packed_chunk), _thread.stages))

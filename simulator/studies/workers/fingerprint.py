@@ -22,7 +22,7 @@ from simulator.base.bundled import bundled_path
 from simulator.base.documents import read_document
 from simulator.base.errors import InputError
 from simulator.graph import Graph
-from simulator.studies.overrides import Overrides
+from simulator.scenario.overrides import Overrides
 from simulator.studies.workers.task import Task
 
 _PLUGIN_GROUPS = ("lhsim.cost_models", "lhsim.schedulers")

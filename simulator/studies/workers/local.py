@@ -15,7 +15,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
-from simulator.studies.runner import Runner
+from simulator.scenario.stages import Stages
 from simulator.studies.workers.task import Chunk, Failure, Outcome, Point, Task
 
 _START = (
@@ -86,7 +86,7 @@ class LocalPool:
     def __init__(self, task: Task, size: int) -> None:
         self.size = size
         self.notes: list[str] = []
-        self._task, self._runner, self._packed_task = task, Runner(), b""
+        self._task, self._stages, self._packed_task = task, Stages(), b""
         self._workers: list[_Worker] = []
         self._messages: SimpleQueue[tuple[_Worker, Any]] = SimpleQueue()
         self._again: deque[Chunk] = deque()
@@ -103,7 +103,7 @@ class LocalPool:
                 self.size = 1
                 self.close()
         while (chunk := self._next(chunks)) is not None:
-            yield from self._task.run(chunk, self._runner)
+            yield from self._task.run(chunk, self._stages)
 
     def close(self) -> None:
         while self._workers:

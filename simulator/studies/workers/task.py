@@ -8,18 +8,19 @@ from typing import Any, NamedTuple
 from simulator.base.documents import Document
 from simulator.base.errors import InputError, Key
 from simulator.costs import registry as cost_models
+from simulator.scenario.chain import result_of
+from simulator.scenario.overrides import Overrides, anchor_paths, apply_overrides, split_key
+from simulator.scenario.scenario import Scenario
+from simulator.scenario.stages import Stages
 from simulator.scheduling import registry as schedulers
-from simulator.studies.overrides import Overrides, anchor_paths, apply_overrides, split_key
-from simulator.studies.runner import Runner
-from simulator.studies.scenario import Scenario
 
 Row = dict[str, Any]
 # These say what to study, and change no single run.
 STUDY_KEYS = ("description", "vary", "plan")
 
 
-def whole_run(runner: Runner, scenario: Scenario) -> Row:
-    return runner.result(scenario).to_dict()
+def whole_run(stages: Stages, scenario: Scenario) -> Row:
+    return result_of(scenario, stages).to_dict()
 
 
 def _is_measurement(key: str) -> bool:
@@ -29,7 +30,7 @@ def _is_measurement(key: str) -> bool:
 class Point(NamedTuple):
     number: int
     overrides: Overrides
-    action: Callable[[Runner, Scenario], Row] = whole_run
+    action: Callable[[Stages, Scenario], Row] = whole_run
 
 
 # Points that share work, and so go to one worker.
@@ -128,11 +129,11 @@ class Task:
         for name, scheduler in self.schedulers.items():
             schedulers.register_scheduler(name, scheduler)
 
-    def run(self, chunk: Chunk, runner: Runner) -> Iterator[Outcome]:
+    def run(self, chunk: Chunk, stages: Stages) -> Iterator[Outcome]:
         for number, overrides, action in chunk:
             result: Row | Failure
             try:
-                result = action(runner, self.scenario(overrides))
+                result = action(stages, self.scenario(overrides))
             except Exception as error:  # A plugin may raise anything, and the other points count.
                 result = self.failure(error)
             yield Outcome(number, result)

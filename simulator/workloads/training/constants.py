@@ -1,6 +1,6 @@
 """How a real job differs from its kernels and collectives timed alone.
 
-The values are in models/training/constants.yaml, which `python -m simulator.studies.refit.training`
+The values are in models/training/constants.yaml, which `python -m tools.refit.training`
 writes. Each is a factor on a time or on bytes, or a time.
 """
 

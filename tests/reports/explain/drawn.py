@@ -2,7 +2,7 @@
 
 from simulator.graph import Collective, CollectiveKind, Groups, Program
 from simulator.graph.builder import GraphBuilder
-from simulator.studies.explaining import explain
+from simulator.studies.explain.study import explain
 
 GATHER = Collective(CollectiveKind.ALL_GATHER, 1 << 20, Groups.strided(2, 2))
 

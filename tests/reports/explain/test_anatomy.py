@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from simulator.graph.builder import GraphBuilder
-from simulator.studies.explaining import explain
+from simulator.studies.explain.study import explain
 from simulator.testing import cost_models, graphs
 from tests.reports.explain.drawn import GATHER, explained, pipeline
 

@@ -3,7 +3,7 @@ import pytest
 from simulator.graph.builder import GraphBuilder
 from simulator.reports.explain.names import layer_number, plain
 from simulator.reports.explain.repeats import Run, find_runs
-from simulator.studies.explaining import explain
+from simulator.studies.explain.study import explain
 from tests.reports.explain.drawn import explained
 from tests.shared import shared
 

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 import simulator as sim
-from simulator.studies.sweeping import sweep
+from simulator.studies.sweep.study import sweep
 from simulator.studies.workers import dask
 from tests.cli.helpers import lhsim
 from tests.studies.small import BANDWIDTHS, column

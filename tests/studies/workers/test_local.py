@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import simulator as sim
-from simulator.studies.sweeping import sweep
+from simulator.studies.sweep.study import sweep
 from simulator.studies.workers.store import Store
 from tests.studies.small import BANDWIDTHS, column
 

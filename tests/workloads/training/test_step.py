@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import simulator as sim
 from simulator.execution.engine import execute
 from simulator.graph import Attention, Collective, Matmul
-from simulator.studies.runner import Runner
+from simulator.scenario.stages import Stages
 from simulator.workloads.training.figures import model_flops
 from simulator.workloads.training.frameworks import framework_names
 from simulator.workloads.training.pipeline import most_held, spread_layers, stage_order
@@ -41,7 +41,7 @@ def totals(graph):
 
 
 def totals_of(**workload):
-    return totals(Runner().job(scenario(**workload)).graph)
+    return totals(Stages().job(scenario(**workload)).graph)
 
 
 def test_a_model_alone_runs_and_fills_a_node():
@@ -81,7 +81,7 @@ def test_generated_mixtral_hides_its_transfers_as_well_as_the_compiled_loop_does
 )
 def test_no_plan_changes_the_flops_of_a_step(model, parallel):
     chosen = scenario(model=model, framework="megatron", parallel=parallel, global_batch=4)
-    job = Runner().job(chosen)
+    job = Stages().job(chosen)
     found = totals(job.graph)
     # The backward kernel computes five products, of which MFU counts four.
     counted = found["Matmul"] + found["Attention"] * 3 / 3.5

@@ -1,0 +1,36 @@
+from .accuracy.validation.study import validate as validate
+from .base.errors import InputError as InputError
+from .compiler.from_jax import from_jax as from_jax
+from .costs.model import Cost as Cost
+from .costs.model import CostModel as CostModel
+from .costs.registry import register_cost_model as register_cost_model
+from .execution.timeline import Timeline as Timeline
+from .formats.graph_file import write_graph as write_graph
+from .formats.load import load_graph as load_graph
+from .graph import Attention as Attention
+from .graph import Collective as Collective
+from .graph import Graph as Graph
+from .graph import HostCopy as HostCopy
+from .graph import Kernel as Kernel
+from .graph import Kind as Kind
+from .graph import Matmul as Matmul
+from .graph import Op as Op
+from .graph.builder import GraphBuilder as GraphBuilder
+from .hardware.cluster import Cluster as Cluster
+from .scenario.result import Result as Result
+from .scenario.run import run as run
+from .scenario.run import schedule as schedule
+from .scenario.run import simulate as simulate
+from .scenario.scenario import Scenario as Scenario
+from .scheduling.problem import Problem as Problem
+from .scheduling.registry import register_scheduler as register_scheduler
+from .scheduling.schedule import Schedule as Schedule
+from .scheduling.validity import check_schedule as check_schedule
+from .studies.compare import compare as compare
+from .studies.explain.study import explain as explain
+from .studies.plan.study import plan as plan
+from .studies.sweep.study import sweep as sweep
+from .views.output import write_html as write_html
+from .views.output import write_plot as write_plot
+
+__all__: list[str]

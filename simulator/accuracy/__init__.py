@@ -1,0 +1,1 @@
+"""Predictions beside measurements: `validate` and `calibrate`."""

@@ -1,0 +1,55 @@
+"""From a scenario to its result, in one pass over the stages."""
+
+from collections.abc import Iterator
+
+from simulator.execution.settings import ExecutionSettings
+from simulator.execution.timeline import Timeline
+from simulator.scenario.measured_step import adjusted
+from simulator.scenario.result import Result
+from simulator.scenario.scenario import Scenario
+from simulator.scenario.stages import Job, Stages
+
+_HOST_BOUND_SHARE = 0.2
+
+
+def result_of(scenario: Scenario, stages: Stages) -> Result:
+    scenario, adjustment = adjusted(scenario, stages)
+    job = stages.job(scenario)
+    scenario = scenario.for_graph(job.graph)
+    settings, streams = scenario.settings, scenario.settings.execution.comm_streams
+    if getattr(settings.workload, "mode", "") == "serve":
+        from simulator.scenario.serve import mean_step
+
+        job = Job(mean_step(scenario, job), job.cluster)
+    timeline = stages.step(scenario, job)
+    schedule, estimator = timeline.schedule, settings.estimator_for(job.graph)
+    # A compiler knows nothing of stragglers and jitter.
+    calm = ExecutionSettings(comm_streams=streams)
+    with scenario.locating_errors():
+        estimate = stages.timeline(schedule, job.cluster, estimator, calm, as_estimator=True)
+    figures = job.built.figures(timeline.step_time_us)
+    notes = [*job.built.notes, *_remarks(scenario, timeline)]
+    if adjustment:
+        figures, notes = [*figures, *adjustment.figures()], [*notes, *adjustment.notes()]
+    bound_us = stages.lower_bound_us(job.graph, timeline.prices, streams)
+    memory = stages.memory(schedule)
+    return Result(scenario, timeline, estimate, memory, bound_us, tuple(figures), tuple(notes))
+
+
+def _remarks(scenario: Scenario, timeline: Timeline) -> Iterator[str]:
+    settings = scenario.settings
+    keys = settings.scheduler.model_fields_set - {"name", "synchronous"}
+    is_steered = keys or settings.estimator != "xla"
+    if is_steered and not settings.scheduler.name and timeline.schedule.scheduler == "as-given":
+        yield (
+            "This graph is in its final order and ran as given, so the estimator and the "
+            "scheduler's limits did not change it. Add `--set scheduler.name=lhs` to schedule it "
+            "anew."
+        )
+    share = timeline.totals.host_us / (timeline.step_time_us or 1.0)
+    if share >= _HOST_BOUND_SHARE and getattr(settings.workload, "mode", "") == "train":
+        yield (
+            f"{share:.0%} of the step waits for Python to launch ops. Few measured runs check that "
+            "time, and it differs between hosts. CUDA graphs remove most of it: to see their "
+            "effect, add `--set truth.host_efficiency=10`."
+        )

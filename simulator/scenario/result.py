@@ -1,0 +1,222 @@
+"""The result of one run."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from simulator.base.errors import InputError
+from simulator.base.files import PathLike, read_text, write_text
+from simulator.base.units import format_bytes, format_us
+from simulator.execution.timeline import Timeline
+from simulator.formats.xla_release import release_of
+from simulator.reports.answer import InNotebook
+from simulator.reports.caveats import caveats
+from simulator.reports.tables import Table, percent
+from simulator.scenario.scenario import Scenario
+from simulator.scheduling.memory import MemoryUse
+from simulator.workloads.given import GivenGraph
+from simulator.workloads.what_if import WhatIf
+from simulator.workloads.workload import Figure
+
+_KEYS = (
+    *("scheduler", "estimator", "truth", "step_time_us", "estimator_step_time_us"),
+    *("compute_us", "comm_us", "exposed_comm_us", "idle_us", "host_wait_us", "lower_bound_us"),
+    *("peak_memory_bytes", "fits", "guessed_share", "xla_release", "warnings"),
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Result(InNotebook):
+    """Times are those of the rank that computes for longest; memory, of the fullest."""
+
+    scenario: Scenario
+    # The schedule's run under the truth, and under the estimator that chose it.
+    timeline: Timeline
+    estimate: Timeline
+    memory: MemoryUse
+    bound_us: float
+    figures: tuple[Figure, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def scheduler(self) -> str:
+        return self.timeline.schedule.scheduler
+
+    @property
+    def estimator(self) -> str:
+        return self.estimate.prices.model
+
+    @property
+    def truth(self) -> str:
+        return self.timeline.prices.model
+
+    @property
+    def step_time_us(self) -> float:
+        return self.timeline.step_time_us
+
+    @property
+    def estimator_step_time_us(self) -> float:
+        return self.estimate.step_time_us
+
+    @property
+    def compute_us(self) -> float:
+        return self.timeline.compute_us
+
+    @property
+    def comm_us(self) -> float:
+        return self.timeline.comm_us
+
+    @property
+    def exposed_comm_us(self) -> float:
+        return self.timeline.exposed_comm_us
+
+    @property
+    def idle_us(self) -> float:
+        return self.timeline.totals.idle_us
+
+    @property
+    def host_wait_us(self) -> float:
+        return self.timeline.totals.host_us
+
+    @property
+    def lower_bound_us(self) -> float:
+        """A tight bound sums the same times in another order, which must not put it above."""
+        is_tight = 0 < self.bound_us - self.step_time_us <= 1e-6 * self.bound_us
+        return self.step_time_us if is_tight else self.bound_us
+
+    @property
+    def peak_memory_bytes(self) -> int:
+        return self.memory.total_bytes
+
+    @property
+    def fits(self) -> bool:
+        return self.peak_memory_bytes <= self.timeline.cluster.gpu.memory_bytes
+
+    @property
+    def guessed_share(self) -> float:
+        return self.timeline.totals.guessed_share
+
+    @property
+    def xla_release(self) -> str:
+        return release_of(self.timeline.schedule.graph).name
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        flags = self.scenario.flag_report
+        unheeded = [str(flag) for flag in flags if flag.status not in ("applied", "no effect")]
+        found = caveats(self.timeline, self.memory)
+        believed = self.estimate.prices.notes if self._shows_estimator else ()
+        return list(dict.fromkeys([*found, *believed, *self.notes, *unheeded]))
+
+    @property
+    def _shows_estimator(self) -> bool:
+        """Not unasked for a model whose framework has no compiler to believe it."""
+        settings = self.scenario.settings
+        is_asked = "estimator" in settings.model_fields_set
+        return is_asked or self.scheduler != "as-given" or isinstance(settings.workload, GivenGraph)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        result = {key: getattr(self, key) for key in _KEYS}
+        for role, timeline in (("estimator", self.estimate), ("truth", self.timeline)):
+            if timeline.prices.plugin_share is not None:
+                result[f"{role}_plugin_share"] = timeline.prices.plugin_share
+        if self.scenario.flag_report:
+            result["xla_flags"] = [flag._asdict() for flag in self.scenario.flag_report]
+        return result | {figure.key: figure.value for figure in self.figures}
+
+    @property
+    def title(self) -> str:
+        graph = self.timeline.schedule.graph
+        return f"{graph.title} on {self.timeline.cluster}"
+
+    def tables(self) -> list[Table]:
+        step_us, gpu = self.step_time_us or 1.0, self.timeline.cluster.gpu
+
+        def part(name: str, time_us: float, remark: str = "") -> tuple[str, str, str]:
+            return f"  {name}", format_us(time_us), percent(time_us / step_us) + remark
+
+        error = percent(self.estimator_step_time_us / step_us - 1, signed=True)
+        believed = f"as {self.estimator} predicts it", format_us(self.estimator_step_time_us), error
+        rows = [
+            ("step time", format_us(self.step_time_us), ""),
+            part("compute", self.compute_us),
+            part(
+                "exposed communication", self.exposed_comm_us, f"; {format_us(self.comm_us)} in all"
+            ),
+            *([part("waiting for other ranks", self.idle_us)] if self.idle_us >= 0.05 else []),
+            *(
+                [part("waiting for the host", self.host_wait_us)]
+                if self.host_wait_us >= 0.05
+                else []
+            ),
+            (
+                "lower bound",
+                format_us(self.lower_bound_us),
+                f"no order wins more than {percent(1 - self.lower_bound_us / step_us)}",
+            ),
+            *[believed] * self._shows_estimator,
+            (
+                "peak memory",
+                format_bytes(self.peak_memory_bytes),
+                f"of {format_bytes(gpu.memory_bytes)}",
+            ),
+            ("resting on a guess", percent(self.guessed_share), ""),
+            *[("XLA as in JAX", self.xla_release, self._why_this_release())]
+            * self._shows_estimator,
+            *(
+                (figure.label, *figure.text.partition("; ")[::2])
+                for figure in self.figures
+                if figure.label
+            ),
+        ]
+        roles = f"scheduler {self.scheduler}, estimator {self.estimator}, truth {self.truth}"
+        tables = [Table(f"{self.title}: {roles}", (), rows, ends_in_text=True)]
+        if flags := self.scenario.flag_report:
+            tables.append(Table("XLA flags", ("flag", "status", "why"), flags, text_columns=3))
+        return tables
+
+    def _why_this_release(self) -> str:
+        graph = self.timeline.schedule.graph
+        if graph.chosen_release:
+            return "as set"
+        if len(graph.xla_releases) == 1:
+            return "told from the module"
+        others = " or ".join(graph.xla_releases[:-1])
+        return f"{f'or {others}' if others else 'assumed'}; `xla_release` sets it"
+
+    def write_trace(self, path: PathLike) -> None:
+        """The timeline, for ui.perfetto.dev."""
+        from simulator.reports.trace import write_trace
+
+        write_trace(self.timeline, path)
+
+    def write_schedule(self, path: PathLike) -> None:
+        """Each computation's op names in running order, as JSON."""
+        write_text(path, json.dumps(self.timeline.schedule.op_names(), indent=1) + "\n")
+
+    def write_hlo(self, path: PathLike) -> None:
+        """The module that was read, as HLO text in the order of this schedule."""
+        from simulator.formats.hlo import write_hlo
+
+        schedule = self.timeline.schedule
+        source = schedule.graph.source
+        text = read_text(source) if source else ""
+        is_hlo = "HloModule" in text[:10_000] or source.removesuffix(".gz").endswith(".hlo")
+        if not is_hlo or self.scenario.settings.what_if != WhatIf():
+            raise InputError("HLO can be written only for an HLO file, and without `what_if`.")
+        write_text(path, write_hlo(text, schedule.op_names(), source, schedule.keeps_sync_marks))
+
+    def _figure(self, key: str) -> Any:
+        """The JSON keys that a workload adds, such as `mfu`."""
+        for figure in self.__dict__.get("figures", ()):
+            if figure.key == key:
+                return figure.value
+        raise AttributeError(f"this Result has no attribute '{key}'")
+
+    if not TYPE_CHECKING:  # Or a misspelt attribute would pass the type check.
+        __getattr__ = _figure
+
+    def __repr__(self) -> str:
+        return f"<Result: {self.title}, {format_us(self.step_time_us)} a step>"

@@ -1,0 +1,1 @@
+"""Continuous batching over step times: a server's throughput and latency."""

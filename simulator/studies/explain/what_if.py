@@ -1,0 +1,136 @@
+"""What a change would buy: the same step, simulated again with one thing taken away."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from simulator.base.units import format_bytes, format_us
+from simulator.costs.model import Cost
+from simulator.costs.prices import Prices
+from simulator.execution.engine import execute
+from simulator.execution.timeline import Timeline
+from simulator.graph import Collective, HostCopy, Kind, Op
+from simulator.reports.explain.exposure import Reason
+from simulator.reports.tables import Table, percent
+from simulator.scenario.result import Result
+from simulator.scenario.stages import Stages
+from simulator.scheduling.memory import peak_memory
+from simulator.scheduling.registry import DEFAULT_SCHEDULER
+from simulator.scheduling.schedule import Schedule
+
+_NO_LIMIT_BYTES = 1 << 60
+
+
+@dataclass(frozen=True)
+class Gain:
+    change: str
+    timeline: Timeline
+    gain_us: float
+    # The cause of exposure that this change, and nothing else, takes away.
+    removes: Reason | None = None
+
+    @cached_property
+    def peak_memory_bytes(self) -> int:
+        return peak_memory(self.timeline.schedule).total_bytes
+
+    @property
+    def fits(self) -> bool:
+        return self.peak_memory_bytes <= self.timeline.cluster.gpu.memory_bytes
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "change": self.change,
+            "step_time_us": self.timeline.step_time_us,
+            "gain_us": self.gain_us,
+            "peak_memory_bytes": self.peak_memory_bytes,
+            "fits": self.fits,
+        }
+
+
+class WhatIfs:
+    """`is_scheduled` says that the scenario's scheduler chose the order by its estimator."""
+
+    def __init__(self, result: Result, stages: Stages, is_scheduled: bool) -> None:
+        self._result, self._stages, self._is_scheduled = result, stages, is_scheduled
+
+    def causes(self) -> Iterator[Gain]:
+        """The changes that tell why a transfer is exposed."""
+        result, own = self._result, self._is_scheduled
+        lead = "" if own else f"{DEFAULT_SCHEDULER} with "
+        if own and result.timeline.schedule.memory_limit_bytes is None:
+            unlimited = result.timeline
+        else:
+            unlimited = self._rescheduled(memory_limit_bytes=_NO_LIMIT_BYTES)
+        yield self._gain(f"{lead}no memory limit", unlimited, Reason.MEMORY_LIMIT if own else None)
+        perfect = self._rescheduled(perfect=True)
+        cause = Reason.ESTIMATOR_ERROR if own else None
+        yield self._gain(f"{lead}a perfect estimator", perfect, cause)
+
+    def others(self) -> Iterator[Gain]:
+        timeline, execution = self._result.timeline, self._result.scenario.settings.execution
+        prices = _with_infinite_bandwidth(timeline)
+        yield self._gain(
+            "infinite bandwidth", execute(timeline.schedule, timeline.cluster, prices, execution)
+        )
+        if not self._is_scheduled:
+            yield self._gain(f"rescheduling with {DEFAULT_SCHEDULER}", self._rescheduled())
+        elif execution.comm_streams == 1:
+            limit = max(self._result.scenario.settings.scheduler.overlap_limit, 2)
+            both = self._rescheduled(streams=2, overlap_limit=limit)
+            yield self._gain("two collective streams", both)
+
+    def _gain(self, change: str, timeline: Timeline, removes: Reason | None = None) -> Gain:
+        return Gain(change, timeline, self._result.step_time_us - timeline.step_time_us, removes)
+
+    def _rescheduled(self, perfect: bool = False, streams: int = 0, **changes: int) -> Timeline:
+        timeline, settings = self._result.timeline, self._result.scenario.settings
+        graph, cluster = timeline.schedule.graph, timeline.cluster
+        name = {} if self._is_scheduled else {"name": DEFAULT_SCHEDULER}
+        scheduler = settings.scheduler.model_copy(update=name | changes)
+        streams = streams or settings.execution.comm_streams
+        estimator = settings.truth if perfect else settings.estimator
+        schedule = self._stages.schedule(graph, cluster, scheduler, estimator, streams)
+        execution = settings.execution.model_copy(update={"comm_streams": streams})
+        if execution == settings.execution and _run_alike(schedule, timeline.schedule):
+            return timeline
+        return execute(schedule, cluster, timeline.prices, execution)
+
+
+def _run_alike(a: Schedule, b: Schedule) -> bool:
+    same_orders = all(list(order) == list(b.orders[name]) for name, order in a.orders.items())
+    return same_orders and a.keeps_sync_marks == b.keeps_sync_marks
+
+
+def _with_infinite_bandwidth(timeline: Timeline) -> Prices:
+    """A transfer keeps its latency, if its cost model states one."""
+
+    def price(op: Op, cost: Cost) -> Cost:
+        if op.kind is not Kind.START or not isinstance(op.work, Collective | HostCopy):
+            return cost
+        if cost.demands is None:
+            return Cost(0.0)
+        idle = replace(cost.demands, links=(), sm_share=0.0, memory_share=0.0)
+        return Cost(idle.latency_us, demands=idle)
+
+    computations = timeline.schedule.graph.computations
+    costs = {
+        name: list(map(price, computations[name].ops, costs))
+        for name, costs in timeline.prices.costs.items()
+    }
+    return replace(timeline.prices, costs=costs)
+
+
+def gains_table(result: Result, gains: Sequence[Gain]) -> Table:
+    step_us = result.step_time_us or 1.0
+
+    def row(change: str, gain_us: float, memory: str) -> list[str]:
+        saved = format_us(gain_us), percent(gain_us / step_us)
+        return [change, format_us(result.step_time_us - gain_us), *saved, memory]
+
+    rows = [
+        row(g.change, g.gain_us, format_bytes(g.peak_memory_bytes) + ", too much" * (not g.fits))
+        for g in gains
+    ]
+    rows.append(row("the best order, at most", result.step_time_us - result.lower_bound_us, ""))
+    return Table("What a change would buy", ("change", "step", "saves", "share", "memory"), rows)

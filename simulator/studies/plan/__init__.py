@@ -1,0 +1,1 @@
+"""The fastest parallel plans that fit. docs/plan.md is the manual."""

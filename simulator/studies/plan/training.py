@@ -1,0 +1,192 @@
+"""Floors and estimates for thousands of training plans, from one layer of each shape.
+
+A layer's time depends on how it is split and on the micro-batch, but not on the pipeline or the
+data-parallel ranks around it. So few distinct layers are priced, and each plan is arithmetic: a
+stage waits for the first microbatch, runs all its passes, and sends the last one back.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from simulator.execution.settings import ExecutionSettings
+from simulator.graph import COMPUTE_STREAM, Graph, Kind, Program, Stage
+from simulator.graph.builder import GraphBuilder
+from simulator.hardware.cluster import Cluster
+from simulator.scenario.scenario import Scenario
+from simulator.scenario.stages import Stages
+from simulator.scheduling.bounds import computation_bounds
+from simulator.scheduling.registry import BLIND_SCHEDULERS
+from simulator.scheduling.settings import SchedulerSettings
+from simulator.studies.plan.screen import Screen
+from simulator.studies.plan.space import Plan, Plannable
+from simulator.workloads.training import bounds, sharding
+from simulator.workloads.training.body import Body
+from simulator.workloads.training.job import Job
+from simulator.workloads.training.passes import Pass, Passes
+from simulator.workloads.training.units import Unit, chunks_of
+from simulator.workloads.training.workload import Training
+from simulator.workloads.what_if import WhatIf
+
+# Sums in another order differ in their last digits.
+_ROUNDING = 1e-9
+# Of a simulation: what any takes, and what each pass of a chunk adds.
+_BASE_WORK, _PASS_WORK = 25.0, 0.15
+
+
+class _Layers(NamedTuple):
+    # The least time, forward and backward, of all units before each: embedding, layers, head.
+    before_us: list[float]
+    # The commonest layer, and its simulated time over its least time.
+    usual: Unit
+    slowdown: float
+
+
+class TrainingScreens:
+    def __init__(
+        self, stages: Stages, scenario: Scenario, cluster: Cluster, limit_bytes: int
+    ) -> None:
+        self._stages, self._settings = stages, scenario.settings
+        self._cluster, self._limit_bytes = cluster, limit_bytes
+        self._layers: dict[Hashable, _Layers] = {}
+        self._traffic: dict[Hashable, tuple[float, float, float]] = {}
+        # The smallest micro-batch found too large, and its memory, by the plan's other choices.
+        self._too_large: dict[Hashable, tuple[int, int]] = {}
+
+    def of(self, plan: Plan, workload: Plannable) -> Screen:
+        assert isinstance(workload, Training)
+        others = tuple(value for key, value in plan.items() if key != "micro_batch")
+        job = workload.job(self._cluster)
+        smaller = self._too_large.get(others)
+        # Interleaved stages warm up on more microbatches when these do not fill whole rounds.
+        if smaller and smaller[0] <= job.micro_batch:
+            return Screen(smaller[1])
+        memory_bytes = bounds.memory_bytes(job)
+        if memory_bytes > self._limit_bytes:
+            if job.interleave == 1 or job.microbatches % job.plan.pp == 0:
+                self._too_large[others] = job.micro_batch, memory_bytes
+            return Screen(memory_bytes)
+        layers = self._layers_of(job)
+        floor_us = _pipeline_us(job, layers.before_us)
+        passes = 2 * job.microbatches * job.interleave * job.plan.pp * (job.plan.pp > 1)
+        terms = self._terms(job, layers, floor_us * layers.slowdown)
+        return Screen(memory_bytes, floor_us, terms, _BASE_WORK + _PASS_WORK * passes)
+
+    def _layers_of(self, job: Job) -> _Layers:
+        plan = job.plan
+        # An axis's degree and stride say where its groups lie.
+        places = tuple(
+            (plan.size(axis), plan.size(*plan.order[plan.order.index(axis) :]))
+            for axis in ("tp", "cp", "ep")
+            if plan.size(axis) > 1
+        )
+        shape = plan.tp, plan.cp, plan.ep, places, job.micro_batch, job.redone
+        key = shape, job.zero_stage, job.microbatches == 1
+        if key not in self._layers:
+            self._layers[key] = self._price_layers(job)
+        return self._layers[key]
+
+    def _price_layers(self, job: Job) -> _Layers:
+        units = [unit for chunk in chunks_of(job) for unit in chunk]
+        (usual, _), *_ = Counter(units[1:-1]).most_common(1)
+        root = GraphBuilder("layers", job.plan.devices)
+        passes = Passes(job, root)
+        names = {
+            unit: [passes.computation(Pass((unit,), backward)) for backward in (False, True)]
+            for unit in dict.fromkeys(units)
+        }
+
+        def graph_of(some: Sequence[Unit]) -> Graph:
+            body = passes.body("probe")
+            for name in (name for unit in some for name in names[unit]):
+                body.run("pass", name)
+            stage = Stage.UNSCHEDULED if job.framework.compiled else Stage.FINAL
+            return root.build([Program(body.close(), range(job.plan.devices))], stage)
+
+        graph, settings = graph_of(list(names)), self._settings
+        prices = self._stages.prices(graph, job.cluster, settings.truth)
+        least = computation_bounds(graph, prices, settings.execution.comm_streams)
+        # A what-if may cut a layer's chain of collectives and matmuls, but not its compute.
+        is_rewritten = settings.what_if != WhatIf()
+        least_us = {
+            unit: sum(
+                least[name].inside_us.get(COMPUTE_STREAM, 0.0)
+                if is_rewritten
+                else least[name].time_us
+                for name in names[unit]
+            )
+            for unit in names
+        }
+        slowdown = self._simulated_us(graph_of([usual])) / (least_us[usual] or 1.0)
+        return _Layers([0.0, *accumulate(least_us[unit] for unit in units)], usual, slowdown)
+
+    def _simulated_us(self, graph: Graph) -> float:
+        settings, cluster = self._settings, self._cluster
+        streams = settings.execution.comm_streams
+        name = settings.scheduler.name
+        quick = SchedulerSettings(name=name if name in (None, *BLIND_SCHEDULERS) else "lhs")
+        schedule = self._stages.schedule(graph, cluster, quick, settings.estimator, streams)
+        calm = ExecutionSettings(comm_streams=streams)
+        return self._stages.timeline(schedule, cluster, settings.truth, calm).step_time_us
+
+    def _terms(self, job: Job, layers: _Layers, passes_us: float) -> tuple[float, ...]:
+        """In the order of `estimate.PRIOR`."""
+        plan, cluster = job.plan, job.cluster
+        gather_us, scatter_us, sum_us = self._traffic_us(job, layers.usual)
+        held = job.model.layers / plan.pp
+        each_pass_us = 2 * gather_us * (job.zero_stage == 3)
+        each_pass_us += scatter_us * sharding.reduces_each_pass(job)
+        repeated_us = held * job.microbatches * each_pass_us
+        once_us = gather_us * (job.zero_stage < 3) + sum_us
+        once_us = held * (once_us + scatter_us * (not sharding.reduces_each_pass(job)))
+        layers_us = (layers.before_us[-2] - layers.before_us[1]) * layers.slowdown / plan.pp
+        sends = 2 * (job.microbatches * job.interleave + plan.pp) * (plan.pp > 1)
+        link = cluster.local_link if plan.devices <= cluster.nvlink_domain else cluster.network_link
+        state_bytes = sharding.OPTIMIZER_BYTES * sharding.shard_weights(job, [layers.usual]) * held
+        kinds = (plan.tp > 1, plan.cp > 1, plan.ep > 1, plan.pp > 1, job.interleave > 1)
+        return (
+            passes_us,
+            once_us,
+            max(0.0, once_us - layers_us * min(plan.pp if job.interleave > 1 else 1, 4)),
+            repeated_us,
+            max(0.0, repeated_us - layers_us * job.microbatches),
+            repeated_us * (plan.size("tp", "cp", "ep") > 1),
+            job.microbatches * job.interleave * each_pass_us,
+            sends * (link.latency_us + link.transfer_us(job.hidden_bytes)),
+            3 * state_bytes / cluster.gpu.memory_bytes_per_s * 1e6,
+            *(passes_us * is_so for is_so in kinds),
+        )
+
+    def _traffic_us(self, job: Job, layer: Unit) -> tuple[float, float, float]:
+        """To gather one layer's weights, and to scatter and to sum its gradients."""
+        key = job.plan, job.zero_stage
+        if key not in self._traffic:
+            kinds = (
+                sharding.gathers(job, [layer]),
+                sharding.reductions(job, [layer], True, False),
+                sharding.reductions(job, [layer], False, True),
+            )
+            gather_us, scatter_us, sum_us = (self._transfers_us(job, each) for each in kinds)
+            self._traffic[key] = gather_us, scatter_us, sum_us
+        return self._traffic[key]
+
+    def _transfers_us(self, job: Job, transfers: sharding.Transfers) -> float:
+        body = Body(job, GraphBuilder("traffic", job.plan.devices))
+        for name, work in transfers:
+            body.exchange(name, work, "dp")
+        graph = body.builder.build()
+        (costs,) = self._stages.prices(graph, job.cluster, self._settings.truth).costs.values()
+        pairs = zip(graph.entry.ops, costs, strict=True)
+        return sum(cost.time_us for op, cost in pairs if op.kind is Kind.START)
+
+
+def _pipeline_us(job: Job, before_us: Sequence[float]) -> float:
+    # The first chunk holds the embedding too, and the last the head.
+    edges = [0, *(1 + count for count in accumulate(job.chunk_layers[:-1])), len(before_us) - 1]
+    chunks_us = [before_us[end] - before_us[start] for start, end in pairwise(edges)]
+    stages = job.plan.pp
+    return (1 - _ROUNDING) * max(
+        before_us[edges[stage]] + job.microbatches * sum(chunks_us[stage::stages])
+        for stage in range(stages)
+    )

@@ -1,0 +1,1 @@
+"""Every point of a scenario's `vary`. docs/sweeps.md is the manual."""

@@ -1,0 +1,54 @@
+"""Tables and warnings in a terminal. Users' text is never read as markup or escape codes."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from simulator.base.text import printable
+from simulator.reports.tables import Table
+
+# A pipe or a file has no width to wrap to.
+_UNWRAPPED_COLUMNS = 200
+
+
+def print_text(text: str) -> None:
+    print(printable(text))
+
+
+def print_tables(tables: Iterable[Table]) -> None:
+    import rich.box
+    import rich.console
+    import rich.table
+    from rich.text import Text
+
+    console = rich.console.Console(width=None if sys.stdout.isatty() else _UNWRAPPED_COLUMNS)
+    for number, table in enumerate(tables):
+        grid = rich.table.Table(
+            box=rich.box.SIMPLE_HEAD if table.header else None,
+            show_header=bool(table.header),
+            show_edge=False,
+            pad_edge=False,
+            collapse_padding=bool(table.header),
+        )
+        headings = table.header or [""] * max(map(len, table.rows), default=0)
+        for place, heading in enumerate(headings):
+            last = place == len(headings) - 1
+            is_text = place < table.text_columns or (last and table.ends_in_text)
+            justify: Any = "left" if is_text else "right"
+            grid.add_column(Text(printable(heading)), justify=justify, overflow="fold")
+        for row in table.rows:
+            grid.add_row(*(Text(printable(cell)) for cell in row))
+        if number:
+            console.print()
+        if table.title:
+            console.print(Text(printable(table.title), "bold"))
+        if table.rows:
+            console.print(grid)
+        if table.caption:
+            console.print(Text(printable(table.caption), "dim"))
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    sys.stdout.flush()
+    for warning in warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)

@@ -1,0 +1,131 @@
+import csv
+
+import pytest
+
+from simulator import InputError
+from simulator.accuracy.validation.training import BUNDLED_RUNS, read_runs, validate_training
+from tests.cli.helpers import lhsim
+from tests.shared import shared
+
+FORBIDDEN = ("id", "source", "job", "model", "step_time_s", "peak_memory_gib")
+
+
+def bundled(*ids):
+    with BUNDLED_RUNS.open() as file:
+        rows = {row["id"]: row for row in csv.DictReader(file)}
+    return [rows[each] for each in ids]
+
+
+def table(tmp_path, rows):
+    path = tmp_path / "runs.csv"
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def test_rows_come_in_order_near_their_measurements(tmp_path):
+    ids = ["simumax-02", "dgxc-08", "korthikanti-2022-02", "llm-foundry-27", "nemo-04"]
+    rows = lhsim("validate", table(tmp_path, bundled(*ids)), "--json").json["rows"]
+    assert [row["id"] for row in rows] == ids
+    for row in rows:
+        assert row["predicted"] == pytest.approx(row["measured"], rel=0.15)
+    assert rows[0]["peak_memory_bytes"] == pytest.approx(60.68 * 2**30, rel=0.03)
+
+
+def test_a_prediction_reads_no_label_or_measurement(tmp_path):
+    rows = bundled("dgxc-19", "megatron-bridge-07", "simumax-04")
+    seen = validate_training(table(tmp_path, rows)).rows
+    blind = [{key: value for key, value in row.items() if key not in FORBIDDEN} for row in rows]
+    unseen = validate_training(table(tmp_path, blind)).rows
+    assert [row.predicted for row in unseen] == [row.predicted for row in seen]
+    assert (unseen[0].id, unseen[0].measured) == ("line 2", None)
+
+
+def test_five_columns_are_enough_and_each_default_is_reported(tmp_path):
+    row = {"layers": 4, "hidden": 2048, "gpu": "NVIDIA A800", "seq_len": 2048, "global_batch": 32}
+    result = validate_training(table(tmp_path, [row | {"framework": "mine", "nodes": 2}]))
+    defaults = result.rows[0].extra["defaults"]
+    assert defaults["gpu"] == 'a100-sxm-80 for "nvidia a800"'
+    assert defaults["framework"] == 'generic for "mine"'
+    assert (defaults["dp"], defaults["micro_batch"], defaults["nic_gbps"]) == ("16", "2", "200")
+    assert "Default taken for vocab: 51200 in 1 row." in result.warnings
+
+
+def test_any_one_cell_beyond_the_five_may_be_empty(tmp_path):
+    (row,) = bundled("mcore-moe-02")
+    needed = ("layers", "hidden", "seq_len", "global_batch", "experts", "tp", "pp", "ep")
+    rows = [row | {column: ""} for column in row if column not in needed]
+    assert {run.job().plan.devices for run in read_runs(table(tmp_path, rows))} == {128}
+
+
+def test_overrides_reach_every_row(tmp_path):
+    path = table(tmp_path, bundled("nemo-04"))
+    slow = validate_training(path, {"truth.compute_efficiency": 0.5}).rows[0].predicted
+    assert slow == pytest.approx(2 * validate_training(path).rows[0].predicted, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ({"dp": "3"}, r"runs.csv:2: dp 3 needs 3 GPUs, but the cluster has 8"),
+        ({"global_batch": "100"}, r"runs.csv:2: global_batch: 100 sequences"),
+        ({"layers": "many"}, r'runs.csv:2: layers: "many" is not a number'),
+        ({"gpu": "tpu-v5"}, r"runs.csv:2: gpu: there is no data sheet"),
+        ({"step_time_s": "-1"}, r"runs.csv:2: step_time_s: it must be above zero"),
+    ],
+)
+def test_a_faulty_row_is_named_by_line_and_column(tmp_path, cells, message):
+    with pytest.raises(InputError, match=message):
+        validate_training(table(tmp_path, [bundled("nemo-04")[0] | cells]))
+
+
+def test_the_bundled_runs_are_the_published_ones_that_may_ship():
+    published = read_runs(shared("data/measured/training.csv"))
+    expected = [(run.id, run.step_time_s) for run in published if run.source != "aleph-alpha"]
+    assert [(run.id, run.step_time_s) for run in read_runs(BUNDLED_RUNS)] == expected
+
+
+def test_a_long_table_gives_the_same_rows_on_several_cores(tmp_path):
+    rows = bundled("vtrain-01", "llm-foundry-27")
+    slow = {"truth.compute_efficiency": 0.5}
+    alone = [row.predicted for row in validate_training(table(tmp_path, rows), slow).rows]
+    shared_out = validate_training(table(tmp_path, rows * 7), slow).rows
+    assert [row.predicted for row in shared_out] == alone * 7
+
+
+@pytest.mark.parametrize(
+    ("cells", "key", "value"),
+    [
+        ({"precision": "float8"}, "precision", "fp8"),
+        ({"precision": "bfloat16"}, "precision", "bf16"),
+        ({"attention": "eager"}, "attention", "unfused"),
+        ({"attention": "Flash-Attn-2"}, "attention", "flash2"),
+        ({"recompute": "true"}, "recompute", "full"),
+    ],
+)
+def test_other_words_for_a_value_are_understood(tmp_path, cells, key, value):
+    (run,) = read_runs(table(tmp_path, [bundled("nemo-02")[0] | cells]))
+    assert getattr(run.workload, key) == value
+
+
+@pytest.mark.parametrize(
+    ("name", "sheet"),
+    [("NVIDIA A100 80GB PCIe", "a100-sxm-80"), ("V100-SXM2-32GB", "v100-sxm-32")],
+)
+def test_a_gpu_without_a_sheet_takes_one_of_its_own_chip(tmp_path, name, sheet):
+    (run,) = read_runs(table(tmp_path, [bundled("simumax-02")[0] | {"gpu": name}]))
+    assert run.job().cluster.gpu.name == sheet
+
+
+@pytest.mark.parametrize("axis", ["tp", "pp", "cp"])
+def test_one_empty_degree_follows_from_the_others(tmp_path, axis):
+    (row,) = bundled("nemo-05")
+    whole, holed = read_runs(table(tmp_path, [row, row | {axis: ""}]))
+    assert holed.workload.parallel == whole.workload.parallel and axis in holed.defaults
+
+
+def test_a_cells_words_do_not_choose_the_suite(tmp_path):
+    row = bundled("simumax-02")[0] | {"notes": "MLPerf round 4.1 on 8 accelerators"}
+    assert lhsim("validate", table(tmp_path, [row]), "--json").json["unit"] == "s"

@@ -1,0 +1,48 @@
+from dataclasses import replace
+
+import pytest
+
+from simulator.accuracy.validation.training import BUNDLED_RUNS, read_runs
+from tools.refit.training import adjustments, errors_given_one_step, regrets
+from tools.refit.training_model import PRIORS, Linearised, fit, shares_of
+
+START = {name: prior[0] for name, prior in PRIORS.items()}
+
+
+@pytest.fixture(scope="module")
+def rows():
+    ids = ("vtrain-01", "vtrain-05", "llm-foundry-27", "narayanan-2021-03", "fms-fsdp-01")
+    found = []
+    for run in (run for run in read_runs(BUNDLED_RUNS) if run.id in ids):
+        job = run.job(START)
+        found.append(Linearised(run, job, simulated_s(run, START), shares_of(run, job)))
+    return found
+
+
+def simulated_s(run, constants):
+    return run.simulate(run.job(constants)).step_time_us / 1e6
+
+
+def measured_as(row, time_s):
+    return replace(row, run=replace(row.run, step_time_s=time_s))
+
+
+def test_a_fit_recovers_a_slower_machine_that_the_engine_simulated(rows):
+    truth = START | {"matmul": 1.15, "pointwise_traffic": 2.2}
+    made = [measured_as(row, simulated_s(row.run, truth)) for row in rows]
+    found = fit(made)
+    for row in made:
+        assert row.time_s < 0.92 * row.run.step_time_s
+        assert simulated_s(row.run, found) == pytest.approx(row.run.step_time_s, rel=0.025)
+
+
+def test_one_step_removes_an_offset_that_a_source_shares(rows):
+    slower = [measured_as(row, 1.2 * row.time_s) for row in rows]
+    errors = errors_given_one_step(slower, adjustments(slower))
+    assert len(errors) == 2
+    assert max(errors) < 0.03
+
+
+def test_regret_is_how_much_slower_our_first_plan_measures(rows):
+    first, second = sorted((r for r in rows if r.run.source == "vtrain"), key=lambda r: r.time_s)
+    assert regrets([measured_as(first, 11.0), measured_as(second, 10.0)]) == [pytest.approx(0.1)]

@@ -1,0 +1,1 @@
+"""Scripts that refresh the data in models/. They are not in the wheel."""

@@ -1,0 +1,189 @@
+"""Refit models/training/ to measured steps, and report the errors with each source left out.
+
+python -m tools.refit.training [training.csv]
+"""
+
+import csv
+import gc
+import io
+import statistics
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import yaml
+
+from simulator.accuracy.validation.training import BUNDLED_RUNS, Run, default_path, read_runs
+from simulator.base.files import PathLike, write_text
+from simulator.formats.tables import read_table
+from simulator.scenario.measured_step import EFFICIENCIES, Adjustment, carried_share, solve
+from simulator.scheduling.memory import peak_memory
+from simulator.workloads.training.constants import CONSTANTS_PATH
+from simulator.workloads.training.figures import class_of, kind_of, traits
+from tools.refit.training_model import Linearised, fit, rough_step_us, shares_of
+
+_HEADER = """\
+# Written by `python -m tools.refit.training`; docs/training.md explains each constant.
+# A name with a dot is one software stack's or GPU generation's factor on the name before it.
+# Fitted to published training steps, whose sources it lists too.
+"""
+# Their licence does not let the project ship these rows.
+_NOT_BUNDLED = ("aleph-alpha",)
+_READERS_ONLY = ("derivation", "notes", "quality")
+
+
+def refit(path: PathLike) -> str:
+    """Writes the constants and the bundled runs, and gives the report in Markdown."""
+    runs = [run for run in read_runs(path) if run.step_time_s]
+    rows = [_simulated(run, None)[0] for run in runs]
+    rows = [replace(row, shares=shares_of(row.run, row.job)) for row in rows]
+    constants = fit(rows)
+    folds = {
+        source: fit([row for row in rows if row.run.source != source] or rows)
+        for source in dict.fromkeys(run.source for run in runs)
+    }
+    held_out, memory_errors = [], []
+    for row in rows:
+        again, peak_bytes = _simulated(row.run, folds[row.run.source])
+        held_out.append(replace(again, shares=row.shares))
+        if row.run.peak_memory_bytes:
+            memory_errors.append(peak_bytes / row.run.peak_memory_bytes - 1)
+    stored = {"version": 1, "constants": constants, "validated": _validated(held_out)}
+    text = yaml.safe_dump(stored, sort_keys=False, default_flow_style=False)
+    write_text(CONSTANTS_PATH, _HEADER + text)
+    _bundle(path)
+    return "\n".join(_report(held_out, memory_errors))
+
+
+def _simulated(run: Run, constants: Mapping[str, float] | None) -> tuple[Linearised, int]:
+    job = run.job(constants)
+    timeline = run.simulate(job)
+    peak_bytes = peak_memory(timeline.schedule).total_bytes if run.peak_memory_bytes else 0
+    return Linearised(run, job, timeline.step_time_us / 1e6, ()), peak_bytes
+
+
+def _measured_s(row: Linearised) -> float:
+    assert row.run.step_time_s
+    return row.run.step_time_s
+
+
+def _error(row: Linearised) -> float:
+    return row.time_s / _measured_s(row) - 1
+
+
+def _grouped(
+    rows: Iterable[Linearised], key: Callable[[Linearised], Hashable]
+) -> dict[Any, list[Linearised]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return dict(groups)
+
+
+def _validated(rows: Sequence[Linearised]) -> dict[str, Any]:
+    classes = {}
+    for name, members in _grouped(rows, lambda row: class_of(row.job)).items():
+        ratios = np.quantile([_measured_s(row) / row.time_s for row in members], [0.1, 0.9])
+        classes[name] = {"rows": len(members), "measured_over_predicted": ratios.round(3).tolist()}
+    seen = [traits(row.job) for row in rows]
+    return {
+        "classes": classes,
+        "ranges": {key: [f(each[key] for each in seen) for f in (min, max)] for key in seen[0]},
+        "gpus": sorted({row.job.cluster.gpu.name for row in rows}),
+        "kinds": sorted({kind_of(row.job) for row in rows}),
+    }
+
+
+def _bundle(path: PathLike) -> None:
+    table, text = read_table(path), io.StringIO()
+    columns = [name for name in table.columns if name not in _READERS_ONLY]
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    for row in table.rows:
+        if row.text("source") not in _NOT_BUNDLED:
+            writer.writerow(map(row.text, columns))
+    write_text(BUNDLED_RUNS, text.getvalue())
+
+
+def _step_us(row: Linearised) -> Callable[..., float]:
+    """The row's step under each of the EFFICIENCIES."""
+
+    @cache
+    def rough_us(*efficiencies: float) -> float:
+        truth = {f"truth.{k}": v for k, v in zip(EFFICIENCIES, efficiencies, strict=True)}
+        run = replace(row.run, scenario=row.run.scenario.with_overrides(truth))
+        return rough_step_us(run, row.job)
+
+    return lambda *each: row.time_s * 1e6 * rough_us(*each) / rough_us(1.0, 1.0, 1.0)
+
+
+def adjustments(rows: Sequence[Linearised]) -> list[Adjustment]:
+    """What each row would find, were it the step that a user had measured."""
+    return [solve(_step_us(row), _measured_s(row) * 1e6) for row in rows]
+
+
+def errors_given_one_step(
+    rows: Sequence[Linearised], found: Sequence[Adjustment], least_share: float = 0.0
+) -> list[float]:
+    """Each row's mean error when, in turn, each other row of its source and GPU was measured.
+
+    With a `least_share` of 1, only rows of the same model and framework are taken as measured.
+    """
+
+    def place(row: Linearised) -> tuple[str, str]:
+        return row.run.source, row.job.cluster.gpu.name
+
+    errors = []
+    for row in rows:
+        step_us = _step_us(row)
+        times_us = [
+            step_us(*adjustment.carried(share).efficiencies.values())
+            for other, adjustment in zip(rows, found, strict=True)
+            if other is not row and place(other) == place(row)
+            if (share := carried_share(other.run.workload, row.run.workload)) >= least_share
+        ]
+        misses = [abs(time_us / 1e6 / _measured_s(row) - 1) for time_us in times_us]
+        errors += [statistics.fmean(misses)] if misses else []
+    return errors
+
+
+def regrets(rows: Sequence[Linearised]) -> list[float]:
+    """For each job with several plans: how much slower than its best our first choice measures."""
+    jobs = _grouped(rows, lambda row: (row.run.source, row.run.job_label or row.run.id))
+    return [
+        _measured_s(min(plans, key=lambda row: row.time_s)) / min(map(_measured_s, plans)) - 1
+        for plans in jobs.values()
+        if len(plans) > 1
+    ]
+
+
+def _report(rows: Sequence[Linearised], memory_errors: Sequence[float]) -> Iterator[str]:
+    def line(name: str, errors: Iterable[float]) -> Iterator[str]:
+        if sizes := [abs(error) for error in errors]:
+            figures = statistics.fmean(sizes), statistics.median(sizes), max(sizes)
+            yield f"| {name} | {len(sizes)} | {' | '.join(f'{each:.1%}' for each in figures)} |"
+
+    yield "| left out of the fit | rows | mean | median | worst |\n|---|---|---|---|---|"
+    for name, members in sorted(_grouped(rows, lambda row: class_of(row.job)).items()):
+        yield from line(name, map(_error, members))
+    yield from line("all", map(_error, rows))
+    found = adjustments(rows)
+    yield from line("given one measured step of any job", errors_given_one_step(rows, found))
+    alike = errors_given_one_step(rows, found, least_share=1.0)
+    yield from line("given one of the same model and framework", alike)
+    yield from line("jobs with several plans: our first over the best", regrets(rows))
+    yield from line("peak memory", memory_errors)
+    yield "\n| source | rows | mean | median | worst |\n|---|---|---|---|---|"
+    for source, members in _grouped(rows, lambda row: row.run.source).items():
+        yield from line(source, map(_error, members))
+    worst = sorted(rows, key=lambda row: -abs(_error(row)))[:16]
+    yield "\nWorst: " + ", ".join(f"{row.run.id} {_error(row):+.0%}" for row in worst)
+
+
+if __name__ == "__main__":
+    gc.set_threshold(200_000, 20, 100)
+    print(refit(sys.argv[1] if len(sys.argv) > 1 else default_path()))
