@@ -1,6 +1,7 @@
-# Written by `python -m tools.refit.inference`. workloads/inference/software.py says
-# what each constant means. `without` holds the fits that `lhsim validate` predicts with.
+# Written by `python -m tools.refit.inference`; docs/inference.md explains each constant.
+# `assumed` is kept as it is. `without` holds the fits that `lhsim validate` predicts with.
 version: 1
+assumed: {step_us: 300.0, kernel_slowdown: 1.05}
 serving:
   sequence_us: {'4.1': 38.5, '5.0': 30.5}
   without:

@@ -62,7 +62,7 @@ constants:
   optimizer_traffic: 1.278
   optimizer_traffic.megatron: 0.9418
   optimizer_traffic.megatron-legacy: 0.8749
-  pace_spread: 0.0122
+  straggler_spread: 0.0122
   pointwise_traffic: 2.02
   pointwise_traffic.generic: 2.088
   pointwise_traffic.megatron: 0.9181
@@ -74,61 +74,3 @@ constants:
   routing_traffic: 1.39
   score_traffic: 1.388
   tp_exposed_share: 0.1865
-validated:
-  classes:
-    dense, 16-bit:
-      rows: 149
-      measured_over_predicted:
-      - 0.938
-      - 1.149
-    dense, FP8:
-      rows: 43
-      measured_over_predicted:
-      - 0.871
-      - 1.092
-    mixture of experts:
-      rows: 23
-      measured_over_predicted:
-      - 0.816
-      - 1.11
-  ranges:
-    GPUs:
-    - 8
-    - 16384
-    sequence length:
-    - 2048
-    - 131072
-    hidden size:
-    - 2048
-    - 25600
-    tokens in a micro-batch:
-    - 2048
-    - 65536
-    tp:
-    - 1
-    - 8
-    pp:
-    - 1
-    - 64
-    cp:
-    - 1
-    - 8
-    ep:
-    - 1
-    - 64
-  gpus:
-  - a100-sxm-40
-  - a100-sxm-80
-  - b200
-  - gb200
-  - h100-sxm
-  - h200
-  kinds:
-  - dense generic
-  - dense megatron
-  - dense megatron-deepspeed
-  - dense pax
-  - dense torch
-  - dense xla
-  - mixture-of-experts megatron
-  - mixture-of-experts torch

@@ -54,6 +54,7 @@ def _version(version: Any) -> int:
 Version = Annotated[Literal[1], BeforeValidator(_version)]
 NameOrPath = Annotated[str, BeforeValidator(resolve_path)]
 Count = Annotated[int, Field(gt=0, le=2**40), BeforeValidator(not_a_flag)]
+CountOrZero = Annotated[int, Field(ge=0, le=2**40)]
 Bytes = Annotated[int, BeforeValidator(units.parse_bytes)]
 Amount = Annotated[float, BeforeValidator(units.parse_count)]
 # These two are written back with their unit, so that a dump can be read again.

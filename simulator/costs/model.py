@@ -1,6 +1,6 @@
 """What a cost model is: an op and a cluster in, a time and its reason out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from simulator.graph import Graph, Op
@@ -59,6 +59,14 @@ class Cost:
     # lhsim sets this on the prices that a plugin gave.
     from_plugin: bool = field(default=False, compare=False)
 
+    def slowed(self, factor: float) -> "Cost":
+        if factor == 1 or (demands := self.demands) is None:
+            return self
+        links = tuple(use._replace(busy_us=use.busy_us * factor) for use in demands.links)
+        demands = replace(demands, latency_us=demands.latency_us * factor, links=links)
+        why = f"{self.why}; × {factor:.2f} in this job"
+        return Cost(self.time_us * factor, why, demands, self.guessed, self.from_plugin)
+
 
 @runtime_checkable
 class CostModel(Protocol):
@@ -67,7 +75,7 @@ class CostModel(Protocol):
     Kernels and starts need a price. A price for any other op is only a belief that a scheduler
     may act on, as XLA's 1 µs for each end of a pair; the engine does not charge it.
 
-    A model that reads only an op's kind, opcode, target and work may set `by_work = True`.
+    A model that reads only an op's kind, opcode, target, role and work may set `by_work = True`.
     Like ops without hints are then priced once.
 
     Collectives that are launched as a group are priced one by one, and their times added. A model

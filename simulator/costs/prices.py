@@ -75,7 +75,7 @@ def _each_cost(
     def price(op: Op) -> Cost:
         if op.hints or op.given_us is not None or not by_work:
             return price_op(op, cluster, model, name)
-        key = op.kind, op.opcode, op.target, op.work, op.slowdown, op.background
+        key = op.kind, op.opcode, op.target, op.work, op.role, op.slowdown, op.background
         cost = known.get(key)
         if cost is None:
             cost = known[key] = price_op(op, cluster, model, name)
@@ -89,19 +89,10 @@ def price_op(op: Op, cluster: Cluster, model: CostModel, name: str = "") -> Cost
     if op.given_us is not None:
         return Cost(op.given_us, "stated in the graph")
     cost = _checked(model.price(op, cluster), op, name or getattr(model, "name", ""))
-    demands, slowdown = cost.demands, op.slowdown
-    if demands is None or (slowdown == 1 and not op.background):
-        return cost
-    if op.background:
-        demands = Demands(launch_us=demands.launch_us, host_slowdown=demands.host_slowdown)
-    links = tuple(use._replace(busy_us=use.busy_us * slowdown) for use in demands.links)
-    return Cost(
-        cost.time_us * slowdown,
-        cost.why if slowdown == 1 else f"{cost.why}; × {slowdown:.2f} in this job",
-        replace(demands, latency_us=demands.latency_us * slowdown, links=links),
-        cost.guessed,
-        cost.from_plugin,
-    )
+    if op.background and (demands := cost.demands):
+        launch = Demands(launch_us=demands.launch_us, host_slowdown=demands.host_slowdown)
+        cost = replace(cost, demands=launch)
+    return cost.slowed(op.slowdown)
 
 
 def _checked(cost: Cost | None, op: Op, model: str) -> Cost:

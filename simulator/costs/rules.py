@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from simulator.costs.blocks import Block
 from simulator.costs.conditions import When
 from simulator.costs.model import Cost, CostModel, GraphDependent, LinkUse
-from simulator.graph import Collective, Graph, Kind, Op
+from simulator.graph import Collective, Graph, Kind, Op, Software
 from simulator.hardware.cluster import Cluster
 
 
@@ -99,7 +99,9 @@ class Rules:
         notes: list[str] = []
         for rule in self.rules:
             if isinstance(rule.model, GraphDependent):
-                model, its_notes = rule.model.for_graph(graph, cluster)
+                # Without demands, an op is priced as if timed alone, outside any framework.
+                seen = graph if rule.keeps_demands else replace(graph, software=Software())
+                model, its_notes = rule.model.for_graph(seen, cluster)
                 rule = replace(rule, model=model)
                 notes += its_notes
             rules.append(rule)
@@ -138,7 +140,7 @@ class Rules:
             for op in graph.computations[name].ops:
                 if not op.does_work or op.given_us is not None:
                     continue
-                key = (op.kind, op.opcode, op.target, op.work, op.hints) if by_work else id(op)
+                key = (op.opcode, op.target, op.work, op.role, op.hints) if by_work else id(op)
                 note, cost = answers.get(key) or answers.setdefault(key, self._answer(op, cluster))
                 counts[note] += 1
                 times_us[note] += cost.time_us * times if cost else 0.0

@@ -4,6 +4,7 @@ from simulator.graph.graph import Computation, Graph, Program, Stage, calls_made
 from simulator.graph.groups import Groups
 from simulator.graph.ops import COLLECTIVE_STREAM, COMPUTE_STREAM, HOST_SYNC, Alias, Kind, Op
 from simulator.graph.shapes import NOTHING, Shape, ShapePath, dtype_bits
+from simulator.graph.software import Launcher, Role, Software
 from simulator.graph.work import (
     Attention,
     Collective,
@@ -32,12 +33,15 @@ __all__ = [
     "HostCopy",
     "Kernel",
     "Kind",
+    "Launcher",
     "Matmul",
     "Op",
     "Program",
     "Read",
+    "Role",
     "Shape",
     "ShapePath",
+    "Software",
     "Stage",
     "Work",
     "calls_made",

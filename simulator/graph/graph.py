@@ -9,6 +9,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from simulator.graph.ops import Alias, Kind, Op
+from simulator.graph.software import Software
 
 if TYPE_CHECKING:
     import networkx
@@ -75,6 +76,7 @@ class Graph:
     chosen_release: str = ""
     # The architecture that it was compiled for, such as sm_90, where a dump tells.
     compiled_for: str = ""
+    software: Software = Software()
 
     @property
     def title(self) -> str:

@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from simulator.graph.shapes import NOTHING, Shape, ShapePath
+from simulator.graph.software import Role
 from simulator.graph.work import Collective, Work
 
 COMPUTE_STREAM = "compute"
@@ -78,17 +79,18 @@ class Op(NamedTuple):
     sync: bool = False
     # A time that the graph itself states. It overrides every cost model.
     given_us: float | None = None
-    # The host's time to launch it, where the runtime is not XLA's.
+    # The host's time to launch it, if the graph itself states that.
     host_us: float | None = None
     # Frontend attributes and scheduling marks, under XLA's names.
     hints: tuple[tuple[str, str], ...] = ()
     # These three, like `host_us`, count only under a cost model that states demands.
-    # How many times longer it takes in this job than the best library's kernel, timed alone.
+    # A factor on its time that the graph itself states.
     slowdown: float = 1.0
     # A transfer too light to take SMs, memory bandwidth or a share of a link from others.
     background: bool = False
     # The host waits for the GPU before it launches this, as to read a count of tokens.
     host_waits: bool = False
+    role: Role = Role.PLAIN
 
     @property
     def predecessors(self) -> tuple[int, ...]:

@@ -81,6 +81,12 @@ class Gpu(Spec):
         """Empty if its architecture is not one that was measured."""
         return _GENERATIONS.get(self.arch.removesuffix("a"), "")
 
+    @property
+    def nearest_generation(self) -> str:
+        if self.arch:
+            return self.generation or "ampere"
+        return "blackwell" if self.fp4_tflops else "hopper" if self.fp8_tflops else "ampere"
+
     @classmethod
     def expand(cls, data: Any) -> Any:
         """A name or a file stands for its data sheet, and further keys override that."""

@@ -30,8 +30,10 @@ from simulator.scheduling.settings import SchedulerSettings
 from simulator.studies.plan.settings import PlanSettings
 from simulator.studies.sweep.ranges import RangeSpec
 from simulator.workloads.architecture import Architecture
+from simulator.workloads.blocks import registry as layer_blocks
 from simulator.workloads.given import GivenGraph
 from simulator.workloads.parse import MODES
+from simulator.workloads.pipeline.registry import SCHEDULES
 
 Schema = dict[str, Any]
 
@@ -48,6 +50,13 @@ _BY_NAME: dict[type, str] = {
     Gpu: "models/gpus",
     Architecture: "models/architectures",
     GivenGraph: "graphs",
+}
+# By section and key, the names that an editor offers.
+_REGISTRIES: dict[str, dict[str, Iterable[str]]] = {
+    "SchedulerSettings": {"name": schedulers._BUILT_IN},
+    "Training": {"framework": bundled_files("models/frameworks")},
+    "Pipeline": {"schedule": SCHEDULES},
+    "BlockSpec": {"type": layer_blocks.BLOCKS},
 }
 
 
@@ -72,7 +81,7 @@ class _Writer:
         self.definitions: dict[str, Schema] = {}
 
     def object(self, kind: type[Spec]) -> Schema:
-        properties = {}
+        properties, is_open = {}, kind.model_config.get("extra") == "allow"
         for name, field in kind.model_fields.items():
             schema = self._special(kind, name) or self._value(field.annotation, field.metadata)
             notes: Schema = {"description": text} if (text := _comment(kind, name)) else {}
@@ -81,7 +90,7 @@ class _Writer:
             # A reference hides whatever stands beside it.
             schema = {"allOf": [schema]} if notes and "$ref" in schema else schema
             properties[field.alias or name] = notes | schema
-        return {"type": "object", "properties": properties, "additionalProperties": False}
+        return {"type": "object", "properties": properties, "additionalProperties": is_open}
 
     def _section(self, kind: type[Spec]) -> Schema:
         if kind.__name__ not in self.definitions:
@@ -104,10 +113,8 @@ class _Writer:
             return self._cost_model()
         if name in ("name", "graph") and kind in _BY_NAME:
             return _name(bundled_files(_BY_NAME[kind]))
-        if (kind, name) == (SchedulerSettings, "name"):
-            return _name(schedulers._BUILT_IN)
-        if name == "framework" and kind.__name__ == "Training":
-            return _name(bundled_files("models/frameworks"))
+        if name in _REGISTRIES.get(kind.__name__, ()):
+            return _name(_REGISTRIES[kind.__name__][name])
         if kind is not Settings:
             return None
         if name in ("cluster", "plan"):

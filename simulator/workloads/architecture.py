@@ -6,7 +6,9 @@ model: {name: mixtral-8x7b, layers: 4}
 model: {layers: 24, hidden: 2048, heads: 16}
 """
 
-from functools import cache
+from collections import Counter
+from functools import cache, lru_cache
+from itertools import count, cycle, islice
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -16,11 +18,16 @@ from pydantic import Field
 from simulator.base.bundled import bundled_files
 from simulator.base.documents import Document, read_document
 from simulator.base.errors import InputError, unknown
-from simulator.base.spec import Count, Spec, looks_like_path, parse_spec, resolve_path
+from simulator.base.spec import Count, CountOrZero, Spec, looks_like_path, parse_spec, resolve_path
+from simulator.workloads.blocks.attention import Attention
+from simulator.workloads.blocks.block import Block, Layer
+from simulator.workloads.blocks.experts import Experts
+from simulator.workloads.blocks.latent_attention import LatentAttention
+from simulator.workloads.blocks.mlp import Mlp
+from simulator.workloads.blocks.registry import BlockSpec, block_of
 from simulator.workloads.hugging_face import fields_of_config, is_config
 
 MAX_LAYERS = 4096
-_CountOrZero = Annotated[int, Field(ge=0, le=2**40)]
 
 
 class Architecture(Spec):
@@ -53,22 +60,26 @@ class Architecture(Spec):
     # Of the layers, the share that uses the window; the others see the whole sequence.
     sliding_share: float = Field(1.0, ge=0, le=1)
 
-    experts: _CountOrZero = 0
-    top_k: _CountOrZero = 0
-    expert_ffn: _CountOrZero = 0
+    experts: CountOrZero = 0
+    top_k: CountOrZero = 0
+    expert_ffn: CountOrZero = 0
     # Each is `expert_ffn` wide and sees every token.
-    shared_experts: _CountOrZero = 0
+    shared_experts: CountOrZero = 0
     # The layers of a mixture of experts that have a dense MLP. They come first.
-    dense_layers: _CountOrZero = 0
+    dense_layers: CountOrZero = 0
     # After those, the last of every so many layers has experts.
     expert_period: Count = 1
 
     # Multi-head latent attention is on when `kv_lora_rank` is given.
-    kv_lora_rank: _CountOrZero = 0
-    q_lora_rank: _CountOrZero = 0
-    rope_head_dim: _CountOrZero = 0
+    kv_lora_rank: CountOrZero = 0
+    q_lora_rank: CountOrZero = 0
+    rope_head_dim: CountOrZero = 0
     # Defaults to `head_dim`.
     v_head_dim: Count
+
+    # The blocks of each layer, repeated until there are `layers`. By default, attention and then
+    # an MLP or experts.
+    pattern: tuple[Annotated[tuple[BlockSpec, ...], Field(min_length=1)], ...] = ()
 
     @classmethod
     def expand(cls, data: Any) -> Any:
@@ -105,58 +116,31 @@ class Architecture(Spec):
         if self.kv_lora_rank and self.rope_head_dim >= self.head_dim:
             problem = f"it is part of head_dim, so it must be below {self.head_dim}."
             raise InputError(problem, key=("rope_head_dim",))
+        if self.pattern:
+            _layers(self)
         return self
 
     @property
+    def layer_blocks(self) -> tuple[Layer, ...]:
+        """Each layer's blocks. Like layers are the same object."""
+        return _layers(self)
+
+    @property
+    def block_counts(self) -> Counter[Block]:
+        return _block_counts(self)
+
+    @property
     def is_moe(self) -> bool:
-        return self.moe_layers > 0
+        return self.experts > 0 and any(isinstance(each, Experts) for each in self.block_counts)
 
     @property
     def is_mla(self) -> bool:
         return self.kv_lora_rank > 0
 
     @property
-    def moe_layers(self) -> int:
-        return max(self.layers - self.dense_layers, 0) // self.expert_period if self.experts else 0
-
-    def is_moe_layer(self, index: int) -> bool:
-        later = index + 1 - self.dense_layers
-        return self.experts > 0 and later > 0 and later % self.expert_period == 0
-
-    @property
-    def mlp_matrices(self) -> int:
-        return 3 if self.gated_mlp else 2
-
-    @property
-    def attention_parameters(self) -> int:
-        """Of one layer. So are the next four."""
-        queries = self.heads * self.head_dim
-        output = self.heads * self.v_head_dim * self.hidden
-        if not self.is_mla:
-            keys_and_values = self.kv_heads * (self.head_dim + self.v_head_dim)
-            return self.hidden * (queries + keys_and_values) + output
-        rank = self.q_lora_rank
-        to_queries = (self.hidden + queries) * rank if rank else self.hidden * queries
-        down = self.hidden * (self.kv_lora_rank + self.rope_head_dim)
-        up = self.kv_lora_rank * self.heads * (self.head_dim - self.rope_head_dim + self.v_head_dim)
-        return to_queries + down + up + output
-
-    @property
-    def mlp_parameters(self) -> int:
-        return self.mlp_matrices * self.hidden * self.ffn
-
-    @property
-    def expert_parameters(self) -> int:
-        """Of one expert."""
-        return self.mlp_matrices * self.hidden * self.expert_ffn
-
-    @property
-    def router_parameters(self) -> int:
-        return self.hidden * self.experts
-
-    @property
     def norm_parameters(self) -> int:
-        return (4 if self.bias else 2) * self.hidden
+        """Of the norm before each block, and of the last."""
+        return (1 + self.bias) * self.hidden
 
     @property
     def embedding_parameters(self) -> int:
@@ -165,31 +149,21 @@ class Architecture(Spec):
 
     @property
     def parameters(self) -> int:
-        return self._parameters_with(self.experts)
+        inside = sum(block.parameters * n for block, n in self.block_counts.items())
+        positions = (self.max_seq_len or 0) * self.hidden if self.learned_positions else 0
+        norms = (self.block_counts.total() + 1) * self.norm_parameters
+        return inside + norms + self.embedding_parameters * (2 - self.tied_embeddings) + positions
 
     @property
     def active_parameters(self) -> int:
         """Those that one token meets."""
-        return self._parameters_with(self.top_k)
+        counts = self.block_counts.items()
+        return self.parameters - sum((b.parameters - b.active_parameters) * n for b, n in counts)
 
-    def _parameters_with(self, routed_experts: int) -> int:
-        experts = (routed_experts + self.shared_experts) * self.expert_parameters
-        positions = (self.max_seq_len or 0) * self.hidden if self.learned_positions else 0
-        return (
-            self.layers * (self.attention_parameters + self.norm_parameters)
-            + (self.layers - self.moe_layers) * self.mlp_parameters
-            + self.moe_layers * (experts + self.router_parameters)
-            + self.embedding_parameters * (1 if self.tied_embeddings else 2)
-            + positions
-            + self.norm_parameters // 2
-        )
-
-    @property
-    def kv_values_per_token(self) -> int:
-        """What one layer caches for one token, in elements."""
-        if self.is_mla:
-            return self.kv_lora_rank + self.rope_head_dim
-        return self.kv_heads * (self.head_dim + self.v_head_dim)
+    def flops(self, seq_len: int) -> int:
+        """Of one sequence's forward pass: its matmuls and its unmasked attention."""
+        inside = sum(block.flops(seq_len) * n for block, n in self.block_counts.items())
+        return inside + 2 * seq_len * self.embedding_parameters
 
     @property
     def description(self) -> str:
@@ -200,14 +174,47 @@ class Architecture(Spec):
         return f"{size}, {self.layers} layers of width {self.hidden:,}"
 
 
+@lru_cache(maxsize=64)
+def _layers(model: Architecture) -> tuple[Layer, ...]:
+    pattern = [_in_pattern(model, index) for index in range(len(model.pattern))]
+    layers = cycle(pattern) if pattern else (_usual_layer(model, index) for index in count())
+    distinct: dict[Layer, Layer] = {}
+    return tuple(distinct.setdefault(layer, layer) for layer in islice(layers, model.layers))
+
+
+@lru_cache(maxsize=64)
+def _block_counts(model: Architecture) -> Counter[Block]:
+    return Counter(block for layer in model.layer_blocks for block in layer)
+
+
+def _in_pattern(model: Architecture, index: int) -> Layer:
+    try:
+        return tuple(spec.block(model) for spec in model.pattern[index])
+    except InputError as error:
+        raise error.under("pattern", index) from None
+
+
+def _usual_layer(model: Architecture, index: int) -> Layer:
+    # The last layer of each period sees the whole sequence, as in Gemma.
+    whole = 1 - model.sliding_share
+    slides = int((index + 1) * whole + 1e-6) == int(index * whole + 1e-6)
+    window = (model.sliding_window or 0) * slides
+    later = index + 1 - model.dense_layers
+    has_experts = model.experts > 0 and later > 0 and later % model.expert_period == 0
+    return (
+        block_of(LatentAttention if model.is_mla else Attention, model, window=window),
+        block_of(Experts if has_experts else Mlp, model),
+    )
+
+
 def architecture_names() -> dict[str, str]:
     """Each bundled model, with a line about it."""
     names = bundled_files("models/architectures")
     return {name: Architecture.model_validate(name).description for name in names}
 
 
-def _billions(count: int) -> str:
-    return f"{count / 1e9:,.1f}B" if count >= 1e9 else f"{count / 1e6:,.0f}M"
+def _billions(size: int) -> str:
+    return f"{size / 1e9:,.1f}B" if size >= 1e9 else f"{size / 1e6:,.0f}M"
 
 
 def _with_defaults(fields: dict[str, Any]) -> dict[str, Any]:

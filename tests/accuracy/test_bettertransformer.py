@@ -2,7 +2,7 @@ import pytest
 
 from simulator.accuracy.validation.bettertransformer import read_trials, validate_bettertransformer
 from simulator.base.errors import InputError
-from simulator.workloads.inference.software import Pytorch
+from simulator.costs.hardware.software.inference import Pytorch
 from tests.shared import shared
 from tools.refit.inference import fit_pytorch
 

@@ -11,8 +11,8 @@ from simulator.accuracy.validation.mlperf_cases import (
 )
 from simulator.base.bundled import bundled_path
 from simulator.base.errors import InputError
+from simulator.costs.hardware.software.inference import constants
 from simulator.formats.mlperf import read_submissions
-from simulator.workloads.inference.software import constants
 from tests.shared import shared
 
 RECORD = {

@@ -3,7 +3,8 @@ import json
 import pytest
 
 import simulator as sim
-from simulator.workloads.inference.software import RUNTIME_BYTES, STEP_US
+from simulator.costs.hardware.software.inference import constants
+from simulator.workloads.inference.server import RUNTIME_BYTES
 
 SMALL = {"seq_len": 256, "output_len": 32, "micro_batch": 32}
 
@@ -89,7 +90,9 @@ def test_a_host_that_keeps_up_raises_throughput():
 def test_an_overlapped_host_costs_nothing_until_it_is_slower_than_the_gpu():
     free, usual, slow = (serve(host_time_per_sequence=time) for time in (0, None, "1 ms"))
     assert usual["tokens_per_s"] == pytest.approx(free["tokens_per_s"], rel=0.002)
-    assert slow["step_time_us"] == pytest.approx(32_000 + STEP_US, rel=0.01)
+    assert slow["step_time_us"] == pytest.approx(
+        32_000 + constants()["assumed"]["step_us"], rel=0.01
+    )
 
 
 @pytest.mark.parametrize("keys", [{"beams": 2}, {"cuda_graphs": False}])

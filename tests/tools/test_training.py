@@ -4,7 +4,7 @@ import pytest
 
 from simulator.accuracy.validation.training import BUNDLED_RUNS, read_runs
 from tools.refit.training import adjustments, errors_given_one_step, regrets
-from tools.refit.training_model import PRIORS, Linearised, fit, shares_of
+from tools.refit.training_model import PRIORS, constants_of, fit, linearised, simulate
 
 START = {name: prior[0] for name, prior in PRIORS.items()}
 
@@ -12,15 +12,12 @@ START = {name: prior[0] for name, prior in PRIORS.items()}
 @pytest.fixture(scope="module")
 def rows():
     ids = ("vtrain-01", "vtrain-05", "llm-foundry-27", "narayanan-2021-03", "fms-fsdp-01")
-    found = []
-    for run in (run for run in read_runs(BUNDLED_RUNS) if run.id in ids):
-        job = run.job(START)
-        found.append(Linearised(run, job, simulated_s(run, START), shares_of(run, job)))
-    return found
+    return [linearised(run, START) for run in read_runs(BUNDLED_RUNS) if run.id in ids]
 
 
-def simulated_s(run, constants):
-    return run.simulate(run.job(constants)).step_time_us / 1e6
+def simulated_s(run, values):
+    job = run.job()
+    return simulate(job, constants_of(job, values)).step_time_us / 1e6
 
 
 def measured_as(row, time_s):

@@ -41,7 +41,7 @@ def test_each_published_config_gives_the_bundled_model():
 
 def test_keys_beside_a_name_change_that_model_and_survive_a_dump():
     cut = model({"name": "deepseek-v3", "layers": 4})
-    assert (cut.moe_layers, cut.head_dim, cut.v_head_dim) == (1, 192, 128)
+    assert (cut.layer_blocks[3][1].name, cut.head_dim, cut.v_head_dim) == ("experts", 192, 128)
     assert model(cut.model_dump()) == cut
 
 
@@ -87,4 +87,4 @@ def test_expert_layers_that_alternate_with_dense_ones_keep_their_places():
     config = {"num_hidden_layers": 5, "hidden_size": 64, "num_attention_heads": 2}
     config |= {"num_local_experts": 4, "num_experts_per_tok": 1, "interleave_moe_layer_step": 2}
     model = Architecture.model_validate(config | {"intermediate_size": 128})
-    assert [n for n in range(5) if model.is_moe_layer(n)] == [1, 3] and model.moe_layers == 2
+    assert [n for n, (_, mlp) in enumerate(model.layer_blocks) if mlp.name == "experts"] == [1, 3]

@@ -6,10 +6,10 @@ import pytest
 
 import simulator as sim
 from simulator.base.errors import InputError
+from simulator.costs.hardware.software.inference import fitted_pytorch
 from simulator.graph import Attention, Collective, Kind, Matmul
 from simulator.workloads.architecture import Architecture
 from simulator.workloads.inference.layers import Batch, busiest_rank
-from simulator.workloads.inference.software import pytorch
 from simulator.workloads.inference.traffic import Lengths
 
 
@@ -199,7 +199,7 @@ def test_a_small_encoder_runs_at_the_pace_of_the_host():
     small, double = (run("encode", "bert-base", global_batch=n, seq_len=64) for n in (4, 8))
     launches = 20 * 12 + 11
     assert double.step_time_us == pytest.approx(small.step_time_us, rel=0.01)
-    assert small.step_time_us == pytest.approx(launches * pytorch().eager_op_us, rel=0.01)
+    assert small.step_time_us == pytest.approx(launches * fitted_pytorch().eager_op_us, rel=0.01)
     assert small.host_wait_us > small.compute_us
 
 

@@ -20,8 +20,8 @@ from simulator.accuracy.validation import bettertransformer, mlperf
 from simulator.accuracy.validation.mlperf_cases import Case, Predictor, known_rounds, nearest_round
 from simulator.base.bundled import bundled_path
 from simulator.base.files import write_text
+from simulator.costs.hardware.software.inference import CONSTANTS_PATH, Pytorch, constants
 from simulator.formats.mlperf import Submission, read_submissions
-from simulator.workloads.inference.software import Pytorch, constants_path
 
 Vector = NDArray[np.float64]
 # Errors beyond this share count by their size and not its square: some submissions are poor.
@@ -29,8 +29,8 @@ _ROBUST_BEYOND = 0.05
 # A token's time is nearly linear in the host's time, so a line through these serves every fit.
 _SEQUENCE_US = 25.0, 45.0
 _HEADER = """\
-# Written by `python -m tools.refit.inference`. workloads/inference/software.py says
-# what each constant means. `without` holds the fits that `lhsim validate` predicts with.
+# Written by `python -m tools.refit.inference`; docs/inference.md explains each constant.
+# `assumed` is kept as it is. `without` holds the fits that `lhsim validate` predicts with.
 """
 
 
@@ -137,11 +137,12 @@ def main(arguments: Sequence[str]) -> None:
     trials, _ = bettertransformer.read_trials([bundled_path(bettertransformer.BUNDLED)])
     fitted = {
         "version": 1,
+        "assumed": constants()["assumed"],
         "serving": fit_serving(read_submissions(bundled_path(mlperf.BUNDLED))),
         "pytorch": fit_pytorch(trials),
     }
     text = _HEADER + yaml.safe_dump(fitted, sort_keys=False, default_flow_style=None, width=100)
-    write_text(constants_path(), text)
+    write_text(CONSTANTS_PATH, text)
     print(text, end="")
 
 

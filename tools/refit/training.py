@@ -9,7 +9,7 @@ import io
 import statistics
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -17,19 +17,30 @@ from typing import Any
 import numpy as np
 import yaml
 
-from simulator.accuracy.validation.training import BUNDLED_RUNS, Run, default_path, read_runs
+from simulator.accuracy.validation.training import BUNDLED_RUNS, default_path, read_runs
 from simulator.base.files import PathLike, write_text
+from simulator.costs.hardware.software.training import CONSTANTS_PATH, fitted
 from simulator.formats.tables import read_table
 from simulator.scenario.measured_step import EFFICIENCIES, Adjustment, carried_share, solve
 from simulator.scheduling.memory import peak_memory
-from simulator.workloads.training.constants import CONSTANTS_PATH
-from simulator.workloads.training.figures import class_of, kind_of, traits
-from tools.refit.training_model import Linearised, fit, rough_step_us, shares_of
+from simulator.workloads.training.figures import VALIDATED_PATH, class_of, kind_of, traits
+from tools.refit.training_model import (
+    Linearised,
+    constants_of,
+    fit,
+    linearised,
+    rough_step_us,
+    simulate,
+)
 
 _HEADER = """\
 # Written by `python -m tools.refit.training`; docs/training.md explains each constant.
 # A name with a dot is one software stack's or GPU generation's factor on the name before it.
 # Fitted to published training steps, whose sources it lists too.
+"""
+_VALIDATED_HEADER = """\
+# Written by `python -m tools.refit.training`: the errors with each source left out of the fit,
+# and the range of the runs that they were found on.
 """
 # Their licence does not let the project ship these rows.
 _NOT_BUNDLED = ("aleph-alpha",)
@@ -39,8 +50,7 @@ _READERS_ONLY = ("derivation", "notes", "quality")
 def refit(path: PathLike) -> str:
     """Writes the constants and the bundled runs, and gives the report in Markdown."""
     runs = [run for run in read_runs(path) if run.step_time_s]
-    rows = [_simulated(run, None)[0] for run in runs]
-    rows = [replace(row, shares=shares_of(row.run, row.job)) for row in rows]
+    rows = [linearised(run, fitted()) for run in runs]
     constants = fit(rows)
     folds = {
         source: fit([row for row in rows if row.run.source != source] or rows)
@@ -48,22 +58,18 @@ def refit(path: PathLike) -> str:
     }
     held_out, memory_errors = [], []
     for row in rows:
-        again, peak_bytes = _simulated(row.run, folds[row.run.source])
-        held_out.append(replace(again, shares=row.shares))
-        if row.run.peak_memory_bytes:
-            memory_errors.append(peak_bytes / row.run.peak_memory_bytes - 1)
-    stored = {"version": 1, "constants": constants, "validated": _validated(held_out)}
-    text = yaml.safe_dump(stored, sort_keys=False, default_flow_style=False)
-    write_text(CONSTANTS_PATH, _HEADER + text)
+        without = constants_of(row.job, folds[row.run.source])
+        timeline = simulate(row.job, without)
+        held_out.append(replace(row, constants=without, time_s=timeline.step_time_us / 1e6))
+        if measured_bytes := row.run.peak_memory_bytes:
+            memory_errors.append(peak_memory(timeline.schedule).total_bytes / measured_bytes - 1)
+    for file, header, data in (
+        (CONSTANTS_PATH, _HEADER, {"constants": constants}),
+        (VALIDATED_PATH, _VALIDATED_HEADER, _validated(held_out)),
+    ):
+        write_text(file, header + yaml.safe_dump({"version": 1} | data, sort_keys=False))
     _bundle(path)
     return "\n".join(_report(held_out, memory_errors))
-
-
-def _simulated(run: Run, constants: Mapping[str, float] | None) -> tuple[Linearised, int]:
-    job = run.job(constants)
-    timeline = run.simulate(job)
-    peak_bytes = peak_memory(timeline.schedule).total_bytes if run.peak_memory_bytes else 0
-    return Linearised(run, job, timeline.step_time_us / 1e6, ()), peak_bytes
 
 
 def _measured_s(row: Linearised) -> float:
@@ -114,9 +120,8 @@ def _step_us(row: Linearised) -> Callable[..., float]:
 
     @cache
     def rough_us(*efficiencies: float) -> float:
-        truth = {f"truth.{k}": v for k, v in zip(EFFICIENCIES, efficiencies, strict=True)}
-        run = replace(row.run, scenario=row.run.scenario.with_overrides(truth))
-        return rough_step_us(run, row.job)
+        named = dict(zip(EFFICIENCIES, efficiencies, strict=True))
+        return rough_step_us(row.job, row.constants, **named)
 
     return lambda *each: row.time_s * 1e6 * rough_us(*each) / rough_us(1.0, 1.0, 1.0)
 

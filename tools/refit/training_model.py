@@ -7,14 +7,25 @@ stand-in on which a whole fit takes a second.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from scipy.optimize import least_squares
 
 from simulator.accuracy.validation.training import Run
-from simulator.workloads.training.constants import Constants, constants_for
+from simulator.costs.hardware.model import Hardware
+from simulator.costs.hardware.software.overhead import InSoftware
+from simulator.costs.hardware.software.training import Constants, constants_for, overhead
+from simulator.costs.prices import price_graph
+from simulator.execution.engine import execute
+from simulator.execution.timeline import Timeline
+from simulator.scenario.stages import Stages
+from simulator.scheduling.schedule import Schedule
+from simulator.scheduling.settings import SchedulerSettings
 from simulator.workloads.training.job import Job
-from simulator.workloads.training.pipeline import spread_layers
+from simulator.workloads.training.step import build_step
+from simulator.workloads.training.workload import spread_layers
 
 # Each constant's starting value, and the deviations, as logarithms, that are
 # believed of it and of one stack's or GPU generation's own factor on it.
@@ -25,7 +36,7 @@ PRIORS = {
     "attention": (1.05, 0.1, 0.12),
     "nvlink": (1.1, 0.15, 0.1),
     "network": (1.2, 0.2, 0.1),
-    "pace_spread": (0.01, 0.7, 0.0),
+    "straggler_spread": (0.01, 0.7, 0.0),
     "pointwise_traffic": (1.7, 0.4, 0.3),
     "cast_traffic": (1.0, 0.3, 0.3),
     "score_traffic": (1.0, 0.2, 0.0),
@@ -51,34 +62,52 @@ _FEW_MICROBATCHES, _MORE_MICROBATCHES = 4, 8
 class Linearised:
     run: Run
     job: Job
+    constants: Constants
     time_s: float
-    # The share of the time that grows with each of the job's constants.
-    shares: tuple[float, ...]
+    # The share of the time that grows with each of the constants.
+    shares: tuple[float, ...] = ()
 
     def predict_s(self, values: Mapping[str, float]) -> float:
-        job = self.job
-        new = constants_for(values, job.framework.stack, job.attention, job.cluster)
-        moves = zip(self.shares, new, job.constants, strict=True)
+        moves = zip(self.shares, constants_of(self.job, values), self.constants, strict=True)
         return self.time_s * max(1 + sum(share * (a / b - 1) for share, a, b in moves), 0.05)
 
 
-def shares_of(run: Run, job: Job) -> tuple[float, ...]:
-    base_us = rough_step_us(run, job)
+def constants_of(job: Job, values: Mapping[str, float]) -> Constants:
+    return constants_for(values, job.framework.stack, job.attention, job.cluster)
+
+
+def simulate(job: Job, constants: Constants, **efficiencies: Any) -> Timeline:
+    """As a scenario runs the job, but under these constants."""
+    model = InSoftware(Hardware(**efficiencies), partial(overhead, job.software, constants))
+    schedule = _schedule(job)
+    return execute(schedule, job.cluster, price_graph(schedule.graph, job.cluster, model))
+
+
+@lru_cache(maxsize=8)
+def _schedule(job: Job) -> Schedule:
+    return Stages().schedule(build_step(job), job.cluster, SchedulerSettings(), "xla")
+
+
+def linearised(run: Run, values: Mapping[str, float]) -> Linearised:
+    job = run.job()
+    constants, idle = constants_of(job, values), _without_effect(job)
+    base_us = rough_step_us(job, constants)
 
     def share(name: str) -> float:
-        nudged = job.constants._replace(**{name: getattr(job.constants, name) * (1 + _NUDGE)})
-        return max(rough_step_us(run, replace(job, constants=nudged)) / base_us - 1, 0.0) / _NUDGE
+        nudged = constants._replace(**{name: getattr(constants, name) * (1 + _NUDGE)})
+        return max(rough_step_us(job, nudged) / base_us - 1, 0.0) / _NUDGE
 
-    idle = _without_effect(job)
-    return tuple(0.0 if name in idle else share(name) for name in Constants._fields)
+    shares = tuple(0.0 if name in idle else share(name) for name in Constants._fields)
+    return Linearised(run, job, constants, simulate(job, constants).step_time_us / 1e6, shares)
 
 
-def rough_step_us(run: Run, job: Job) -> float:
+def rough_step_us(job: Job, constants: Constants, **efficiencies: float) -> float:
     """A pipeline's step from two short ones, which tell each microbatch's time from the rest."""
     if job.plan.pp == 1:
-        return run.simulate(job).step_time_us
+        return simulate(job, constants, **efficiencies).step_time_us
     few, more = (shortened(job, count) for count in (_FEW_MICROBATCHES, _MORE_MICROBATCHES))
-    few_us, more_us = run.simulate(few).step_time_us, run.simulate(more).step_time_us
+    # A shortened job has fewer GPUs than its cluster, which prices their collectives all the same.
+    few_us, more_us = (simulate(j, constants, **efficiencies).step_time_us for j in (few, more))
     turn_us = (more_us - few_us) / (_turns(more) - _turns(few))
     return more_us + turn_us * (_turns(job) - _turns(more))
 
@@ -96,7 +125,7 @@ def shortened(job: Job, microbatches: int) -> Job:
         model=job.model.model_copy(update={"layers": layers}),
         plan=job.plan.model_copy(update={"pp": stages}),
         interleave=chunks,
-        chunk_layers=spread_layers(layers, stages * chunks),
+        stage_layers=spread_layers(layers, stages * chunks),
         global_batch=job.global_batch // job.microbatches * microbatches,
     )
 

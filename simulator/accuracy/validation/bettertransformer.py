@@ -7,6 +7,7 @@ import os
 import re
 import statistics
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from simulator.base.errors import InputError, unknown
 from simulator.base.files import PathLike
 from simulator.base.spec import parse_spec
 from simulator.costs.hardware import Hardware
+from simulator.costs.hardware.software.inference import Pytorch, constants, overhead
+from simulator.costs.hardware.software.overhead import InSoftware
 from simulator.formats.bettertransformer import EncoderTable, EncoderTime, read_encoder_table
 from simulator.hardware.cluster import Cluster
 from simulator.hardware.gpu import Gpu
@@ -24,7 +27,6 @@ from simulator.reports.tables import Table, percent
 from simulator.scenario.overrides import Overrides, apply_overrides
 from simulator.serving.steps import run_as_given
 from simulator.workloads.inference.modes import Encode
-from simulator.workloads.inference.software import Pytorch, constants
 
 BUNDLED = "models/serving/bettertransformer.csv"
 _UNITS_US = {"s": 1e6, "ms": 1e3, "us": 1.0}
@@ -44,9 +46,12 @@ class Trial(NamedTuple):
     fused: Encode
 
     def predicted(self, pytorch: Pytorch) -> tuple[float, float]:
-        graphs = (each.build_with(self.cluster, pytorch).graph for each in (self.eager, self.fused))
-        eager_us, fused_us = (run_as_given(g, self.cluster, _TRUTH).step_time_us for g in graphs)
-        return eager_us / _UNITS_US[self.unit], fused_us / _UNITS_US[self.unit]
+        def time(workload: Encode) -> float:
+            graph = workload.build(self.cluster).graph
+            truth = InSoftware(_TRUTH, partial(overhead, graph.software, pytorch))
+            return run_as_given(graph, self.cluster, truth).step_time_us / _UNITS_US[self.unit]
+
+        return time(self.eager), time(self.fused)
 
 
 def validate_bettertransformer(

@@ -10,6 +10,7 @@ from simulator.base.documents import Document, read_document
 from simulator.base.errors import InputError
 from simulator.base.spec import parse_spec
 from simulator.costs.hardware import Hardware
+from simulator.costs.hardware.software.inference import constants
 from simulator.formats.mlperf import Submission
 from simulator.graph import dtype_bits
 from simulator.hardware.cluster import Cluster
@@ -18,7 +19,6 @@ from simulator.scenario.serve import limits_of, loads_of
 from simulator.serving.rates import Loads
 from simulator.workloads.inference.modes import Serve
 from simulator.workloads.inference.server import Server
-from simulator.workloads.inference.software import constants
 
 _TRUTH = Hardware()
 _SCENARIOS = ("Offline", "Server")
@@ -155,9 +155,8 @@ def roofline_tokens_per_s_per_gpu(case: Case) -> float:
     replica, gpu, model = server.replica, cluster.gpu, workload.model
     batch = server.steady_batch(server.most_decoding)
     flops = 2 * model.active_parameters * batch.tokens
-    kv_bytes = (
-        batch.keys * model.layers * model.kv_values_per_token * dtype_bits(replica.types.kv) / 8
-    )
+    cached = sum(block.cached_values(1, 1) * n for block, n in model.block_counts.items())
+    kv_bytes = batch.keys * cached * dtype_bits(replica.types.kv) / 8
     moved_bytes = model.parameters * replica.types.weight_bytes + kv_bytes
     step_s = max(
         flops / gpu.matmul_flops_per_s(replica.types.inputs), moved_bytes / gpu.memory_bytes_per_s

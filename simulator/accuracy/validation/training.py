@@ -15,19 +15,16 @@ from simulator.base.documents import Document
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike
 from simulator.base.text import counted, some_of
-from simulator.execution.timeline import Timeline
 from simulator.formats.tables import Row, read_table
 from simulator.reports.tables import Table, percent
 from simulator.scenario.overrides import Overrides
 from simulator.scenario.scenario import Scenario
 from simulator.scenario.stages import Stages
-from simulator.scheduling.memory import peak_memory
 from simulator.studies.workers.local import LocalPool, usable_cores
 from simulator.studies.workers.progress import progress_of
 from simulator.studies.workers.task import Failure, Point, Task
 from simulator.workloads.training.figures import class_of, outside_validation
 from simulator.workloads.training.job import Job
-from simulator.workloads.training.step import build_step
 from simulator.workloads.training.workload import Training
 
 BUNDLED_RUNS = bundled_path("models/training/runs.csv")
@@ -56,14 +53,8 @@ class Run:
         assert isinstance(workload, Training)
         return workload
 
-    def job(self, constants: Mapping[str, float] | None = None) -> Job:
-        return self.workload.job(self.scenario.cluster_for(self.workload.devices()), constants)
-
-    def simulate(self, job: Job) -> Timeline:
-        settings, stages, cluster = self.scenario.settings, Stages(), job.cluster
-        graph, streams = build_step(job), settings.execution.comm_streams
-        schedule = stages.schedule(graph, cluster, settings.scheduler, settings.estimator, streams)
-        return stages.timeline(schedule, cluster, settings.truth, settings.execution)
+    def job(self) -> Job:
+        return self.workload.job(self.scenario.cluster_for(self.workload.devices()))
 
 
 def default_path() -> Path:
@@ -146,10 +137,9 @@ def _predictions(runs: list[Run]) -> list[dict[str, Any]]:
     return predictions
 
 
-def _predict(_: Stages, scenario: Scenario) -> dict[str, Any]:
-    run = Run(scenario, {}, "", "", "", None, None)
-    timeline = run.simulate(run.job())
-    return {"time_us": timeline.step_time_us, "bytes": peak_memory(timeline.schedule).total_bytes}
+def _predict(stages: Stages, scenario: Scenario) -> dict[str, Any]:
+    timeline = stages.step(scenario)
+    return {"time_us": timeline.step_time_us, "bytes": stages.memory(timeline.schedule).total_bytes}
 
 
 def _check(run: Run, predicted: dict[str, Any]) -> Check:

@@ -1,6 +1,7 @@
 """The cost model itself: it hands each kind of work to the part that prices it."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
@@ -12,7 +13,7 @@ from simulator.costs.hardware.collectives.knowledge import bundled_knowledge
 from simulator.costs.hardware.collectives.pricing import Collectives
 from simulator.costs.hardware.kernels.pricing import Kernels
 from simulator.costs.model import Cost, CostModel
-from simulator.graph import Attention, Collective, Graph, HostCopy, Kernel, Matmul, Op
+from simulator.graph import Attention, Collective, Graph, HostCopy, Kernel, Matmul, Op, Software
 from simulator.hardware.cluster import Cluster
 
 
@@ -73,7 +74,18 @@ class Hardware(Spec):
                 "Collectives over PCIe follow one L40S host, whose GPUs share a slow path through "
                 "the CPU. Hosts differ severalfold: `lhsim calibrate` takes your own times."
             )
-        return self, tuple(notes)
+        return _in_software(self, graph.software), tuple(notes)
+
+
+def _in_software(model: Hardware, software: Software) -> CostModel:
+    if not software.stack:
+        return model
+    from simulator.costs.hardware.software import inference, training
+    from simulator.costs.hardware.software.overhead import InSoftware
+
+    if software.stack in inference.STACKS:
+        return InSoftware(model, partial(inference.overhead, software, inference.fitted_pytorch()))
+    return InSoftware(model, partial(training.fitted_overhead, software))
 
 
 def _has(graph: Graph, kind: Any) -> bool:

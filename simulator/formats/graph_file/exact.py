@@ -27,6 +27,7 @@ from simulator.graph import (
     Kind,
     Matmul,
     Op,
+    Role,
     Shape,
 )
 from simulator.graph.builder import GraphBuilder
@@ -53,6 +54,7 @@ _PLAIN = (
     "slowdown",
     "background",
     "host_waits",
+    "role",
 )
 _ARRAY = re.compile(r"(\w+)\[((?:\d{1,20},?)*+)\](?:\{((?:\d{1,3},?)*+)\})?( on host)?")
 
@@ -78,6 +80,7 @@ class ExactOp(Entry):
     slowdown: float = Field(default=1.0, gt=0, le=1e6)
     background: bool = False
     host_waits: bool = False
+    role: Role = Role.PLAIN
 
     def add_to(self, builder: GraphBuilder) -> None:
         works = [work for key in _WORK_KEYS.values() if (work := getattr(self, key))]

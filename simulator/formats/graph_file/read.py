@@ -15,7 +15,7 @@ from simulator.base.spec import Count, Spec, Version, parse_spec
 from simulator.formats.graph_file.exact import ExactOp, with_groups
 from simulator.formats.graph_file.short import ShortOp
 from simulator.formats.xla_release import ReleaseName
-from simulator.graph import Alias, Graph, Groups, Program, Stage
+from simulator.graph import Alias, Graph, Groups, Launcher, Program, Software, Stage
 from simulator.graph.builder import GraphBuilder
 
 
@@ -42,6 +42,8 @@ class _File(Spec):
     measured_on: dict[str, Any] | None = None
     xla_releases: tuple[ReleaseName, ...] = ()
     compiled_for: str = ""
+    stack: str = ""
+    launcher: Launcher = Launcher.RUNTIME
 
 
 def parse_graph(document: Document, devices: int | None = None) -> Graph:
@@ -62,6 +64,7 @@ def parse_graph(document: Document, devices: int | None = None) -> Graph:
         measured_on=file.measured_on,
         xla_releases=file.xla_releases,
         compiled_for=file.compiled_for,
+        software=Software(file.stack, file.launcher),
     )
 
 

@@ -30,6 +30,8 @@ def write_graph(graph: Graph, path: PathLike) -> None:
     if graph.measured_on is not None:
         data["measured_on"] = dict(graph.measured_on)
     data |= {key: v for key in ("xla_releases", "compiled_for") if (v := getattr(graph, key))}
+    if graph.software.stack:
+        data |= graph.software._asdict()
     if len(graph.programs) == 1:
         data["entry"] = graph.entry.name
     else:

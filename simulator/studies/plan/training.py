@@ -11,7 +11,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from simulator.execution.settings import ExecutionSettings
-from simulator.graph import COMPUTE_STREAM, Graph, Kind, Program, Stage
+from simulator.graph import COMPUTE_STREAM, Graph, Kind, Program
 from simulator.graph.builder import GraphBuilder
 from simulator.hardware.cluster import Cluster
 from simulator.scenario.scenario import Scenario
@@ -21,11 +21,13 @@ from simulator.scheduling.registry import BLIND_SCHEDULERS
 from simulator.scheduling.settings import SchedulerSettings
 from simulator.studies.plan.screen import Screen
 from simulator.studies.plan.space import Plan, Plannable
+from simulator.workloads.pipeline.actions import B, F
 from simulator.workloads.training import bounds, sharding
 from simulator.workloads.training.body import Body
 from simulator.workloads.training.job import Job
 from simulator.workloads.training.passes import Pass, Passes
-from simulator.workloads.training.units import Unit, chunks_of
+from simulator.workloads.training.step import graph_of
+from simulator.workloads.training.units import Unit, units_of
 from simulator.workloads.training.workload import Training
 from simulator.workloads.what_if import WhatIf
 
@@ -81,30 +83,29 @@ class TrainingScreens:
             for axis in ("tp", "cp", "ep")
             if plan.size(axis) > 1
         )
-        shape = plan.tp, plan.cp, plan.ep, places, job.micro_batch, job.redone
+        shape = plan.tp, plan.cp, plan.ep, places, job.micro_batch, job.recomputed
         key = shape, job.zero_stage, job.microbatches == 1
         if key not in self._layers:
             self._layers[key] = self._price_layers(job)
         return self._layers[key]
 
     def _price_layers(self, job: Job) -> _Layers:
-        units = [unit for chunk in chunks_of(job) for unit in chunk]
+        units = units_of(job)
         (usual, _), *_ = Counter(units[1:-1]).most_common(1)
         root = GraphBuilder("layers", job.plan.devices)
         passes = Passes(job, root)
         names = {
-            unit: [passes.computation(Pass((unit,), backward)) for backward in (False, True)]
+            unit: [passes.computation(Pass((unit,), computes)) for computes in (F, B)]
             for unit in dict.fromkeys(units)
         }
 
-        def graph_of(some: Sequence[Unit]) -> Graph:
+        def probe(some: Sequence[Unit]) -> Graph:
             body = passes.body("probe")
             for name in (name for unit in some for name in names[unit]):
                 body.run("pass", name)
-            stage = Stage.UNSCHEDULED if job.framework.compiled else Stage.FINAL
-            return root.build([Program(body.close(), range(job.plan.devices))], stage)
+            return graph_of(job, root, [Program(body.close(), range(job.plan.devices))])
 
-        graph, settings = graph_of(list(names)), self._settings
+        graph, settings = probe(list(names)), self._settings
         prices = self._stages.prices(graph, job.cluster, settings.truth)
         least = computation_bounds(graph, prices, settings.execution.comm_streams)
         # A what-if may cut a layer's chain of collectives and matmuls, but not its compute.
@@ -118,7 +119,7 @@ class TrainingScreens:
             )
             for unit in names
         }
-        slowdown = self._simulated_us(graph_of([usual])) / (least_us[usual] or 1.0)
+        slowdown = self._simulated_us(probe([usual])) / (least_us[usual] or 1.0)
         return _Layers([0.0, *accumulate(least_us[unit] for unit in units)], usual, slowdown)
 
     def _simulated_us(self, graph: Graph) -> float:
@@ -175,7 +176,7 @@ class TrainingScreens:
         body = Body(job, GraphBuilder("traffic", job.plan.devices))
         for name, work in transfers:
             body.exchange(name, work, "dp")
-        graph = body.builder.build()
+        graph = graph_of(job, body.builder, [Program("traffic", range(job.plan.devices))])
         (costs,) = self._stages.prices(graph, job.cluster, self._settings.truth).costs.values()
         pairs = zip(graph.entry.ops, costs, strict=True)
         return sum(cost.time_us for op, cost in pairs if op.kind is Kind.START)
@@ -183,7 +184,7 @@ class TrainingScreens:
 
 def _pipeline_us(job: Job, before_us: Sequence[float]) -> float:
     # The first chunk holds the embedding too, and the last the head.
-    edges = [0, *(1 + count for count in accumulate(job.chunk_layers[:-1])), len(before_us) - 1]
+    edges = [0, *(1 + count for count in accumulate(job.stage_layers[:-1])), len(before_us) - 1]
     chunks_us = [before_us[end] - before_us[start] for start, end in pairwise(edges)]
     stages = job.plan.pp
     return (1 - _ROUNDING) * max(

@@ -6,14 +6,15 @@ only the attention scores are still padded, to the batch's longest.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean
 
-from simulator.graph import Graph, Kernel, Matmul, Program, Stage
+from simulator.graph import Graph, Kernel, Launcher, Matmul, Program, Role, Software, Stage
 from simulator.graph.builder import GraphBuilder
 from simulator.workloads.architecture import Architecture
+from simulator.workloads.blocks.block import layer_ops
+from simulator.workloads.blocks.ops import Activation, Attend, LayerOp, Linear, Phase, Residual, Tag
 from simulator.workloads.inference.layers import Named
-from simulator.workloads.inference.software import Pytorch
 from simulator.workloads.inference.step import Chain
 
 _QUANTILES = 64
@@ -29,7 +30,6 @@ class Encoder:
     mean_len: float
     deviation: float
     fused: bool
-    software: Pytorch
 
     @property
     def real_tokens(self) -> int:
@@ -41,20 +41,21 @@ class Encoder:
         return min(max(length, 1), self.seq_len)
 
     def graph(self, devices: int, batches: int, captured: bool, notes: list[str]) -> Graph:
-        software, model = self.software, self.model
-        eager_us = 0.0 if captured else software.eager_op_us
-        layer_us = software.fused_op_us if self.fused and not captured else eager_us
-        root = GraphBuilder(f"{model.name} encode", devices)
+        model, root = self.model, GraphBuilder(f"{self.model.name} encode", devices)
         layer, batch, entry = root.body("layer"), root.body("batch"), root.body("step")
-        works = self._fused_layer() if self.fused else self._eager_layer()
-        Chain(layer, layer.parameter("layer.x"), layer_us, slowdown=1.0).run(works)
-        chain = Chain(batch, batch.parameter("batch.x"), eager_us, slowdown=1.0)
+        ops = layer_ops(model.layer_blocks[0], 1, Phase.PREFILL)
+        works = (named for op in ops for named in self._lower(op))
+        role = Role.FUSED_LAYER if self.fused else Role.PLAIN
+        Chain(layer, layer.parameter("layer.x")).run(works, role=role)
+        chain = Chain(batch, batch.parameter("batch.x"))
         chain.run(self._embedding())
         chain.repeat(layer, model.layers, 2 * self._padded_tokens * model.hidden)
         chain.run(self._pooler())
         weights = entry.parameter("weights", 2 * model.parameters, label="weights")
-        Chain(entry, weights, eager_us).repeat(batch, batches)
-        return root.build([Program("step", range(devices))], Stage.FINAL, notes)
+        Chain(entry, weights).repeat(batch, batches)
+        software = Software("encoder", Launcher.CUDA_GRAPH if captured else Launcher.PYTHON)
+        graph = root.build([Program("step", range(devices))], Stage.FINAL, notes)
+        return replace(graph, software=software)
 
     @property
     def _padded_tokens(self) -> int:
@@ -80,45 +81,40 @@ class Encoder:
         yield "pooler", self._matmul(self.sequences, hidden, hidden)
         yield "tanh", self._stream(self.sequences * hidden)
 
-    def _eager_layer(self) -> Iterator[Named]:
-        model, tokens = self.model, self._padded_tokens
-        width = model.heads * model.head_dim
-        for name in ("queries", "keys", "values"):
-            yield name, self._matmul(tokens, width, model.hidden)
-            yield f"{name}_by_head", self._stream(tokens * width)
-        yield from self._attention(self.seq_len, ("scale", "mask", "softmax"))
-        yield from self._after_attention(tokens)
+    def _lower(self, op: LayerOp) -> Iterator[Named]:
+        """BERT's norms follow its residuals, and it has no rotary embeddings."""
+        tokens = self.real_tokens if self.fused else self._padded_tokens
+        match op:
+            case Linear(tag=Tag.QKV) if self.fused:
+                yield "qkv", self._matmul(tokens, op.outputs, op.inputs)
+                yield "qkv_by_head", self._stream(self.sequences * self._scores_len * op.outputs)
+            case Linear(tag=Tag.QKV):
+                for name in ("queries", "keys", "values"):
+                    yield name, self._matmul(tokens, op.outputs // 3, op.inputs)
+                    yield f"{name}_by_head", self._stream(tokens * op.outputs // 3)
+            case Linear():
+                yield op.name.replace(".", "_"), self._matmul(tokens, op.outputs, op.inputs)
+            case Attend():
+                heads, length = self.sequences * op.heads, self._scores_len
+                yield "scores", self._matmul(length, length, op.head_dim, heads)
+                for name in ("softmax",) if self.fused else ("scale", "mask", "softmax"):
+                    yield name, self._stream(heads * length * length)
+                yield "context", self._matmul(length, op.v_head_dim, length, heads)
+                yield "context_by_token", self._stream(tokens * op.heads * op.v_head_dim)
+            case Activation():
+                yield "activation", self._stream(tokens * op.width, reads=1 + op.gated)
+            case Residual():
+                for name in ("residual", "norm"):
+                    work = self._stream(tokens * self.model.hidden, reads=2)
+                    yield op.name.replace(".residual", f"_{name}"), work
 
-    def _fused_layer(self) -> Iterator[Named]:
-        model, tokens = self.model, self.real_tokens
-        width = model.heads * model.head_dim
+    @property
+    def _scores_len(self) -> int:
+        if not self.fused:
+            return self.seq_len
         # The expected longest of n draws lies near this quantile; the kernels pad it to 8.
         longest = self._length((self.sequences - 0.375) / (self.sequences + 0.25))
-        padded_len = -(-round(longest) // 8) * 8
-        yield "qkv", self._matmul(tokens, 3 * width, model.hidden)
-        yield "qkv_by_head", self._stream(3 * self.sequences * padded_len * width)
-        yield from self._attention(padded_len, ("softmax",))
-        yield from self._after_attention(tokens)
-
-    def _attention(self, length: int, passes: tuple[str, ...]) -> Iterator[Named]:
-        heads, head_dim = self.sequences * self.model.heads, self.model.head_dim
-        yield "scores", self._matmul(length, length, head_dim, heads)
-        for name in passes:
-            yield name, self._stream(heads * length * length)
-        yield "context", self._matmul(length, head_dim, length, heads)
-
-    def _after_attention(self, tokens: int) -> Iterator[Named]:
-        model = self.model
-        width, values = model.heads * model.head_dim, tokens * model.hidden
-        yield "context_by_token", self._stream(tokens * width)
-        yield "attention_out", self._matmul(tokens, model.hidden, width)
-        yield "attention_residual", self._stream(values, reads=2)
-        yield "attention_norm", self._stream(values, reads=2)
-        yield "mlp_up", self._matmul(tokens, model.ffn * (model.mlp_matrices - 1), model.hidden)
-        yield "activation", self._stream(tokens * model.ffn, reads=model.mlp_matrices - 1)
-        yield "mlp_down", self._matmul(tokens, model.hidden, model.ffn)
-        yield "mlp_residual", self._stream(values, reads=2)
-        yield "mlp_norm", self._stream(values, reads=2)
+        return -(-round(longest) // 8) * 8
 
     def _matmul(self, m: int, n: int, k: int, batch: int = 1) -> Matmul:
         return Matmul(m, n, k, batch, self.dtype, self.dtype, self.dtype)

@@ -8,9 +8,9 @@ from simulator.base.errors import InputError
 from simulator.base.spec import Count, Microseconds
 from simulator.base.text import counted
 from simulator.base.units import format_bytes
+from simulator.graph import Launcher
 from simulator.hardware.cluster import Cluster
 from simulator.workloads.architecture import Architecture
-from simulator.workloads.inference import software
 from simulator.workloads.inference.encoder import Encoder
 from simulator.workloads.inference.layers import Batch
 from simulator.workloads.inference.replica import DTYPES, Precision, Replica, Types, splits_heads
@@ -26,6 +26,8 @@ Limit = Annotated[Microseconds, Field(gt=0)]
 # A default plan splits a model until its weights leave the rest of the memory to the cache.
 _WEIGHTS_SHARE = 0.75
 _USUAL_MAX_REQUESTS = 1024
+# These have an all-reduce of their own, capture CUDA graphs, and can use DeepEP.
+_SERVERS = ("trtllm", "vllm", "sglang")
 
 
 class Inference(Workload):
@@ -69,7 +71,7 @@ class Decoder(Inference):
     precision: Precision = "bf16"
     kv_precision: Precision | None = None
     unquantized_layers: int = Field(0, ge=0)
-    framework: software.Framework = "trtllm"
+    framework: Literal["trtllm", "vllm", "sglang", "torch", "megatron", "xla"] = "trtllm"
     all_to_all: Literal["nccl", "deepep"] | None = None
     two_batch_overlap: bool = False
 
@@ -79,15 +81,16 @@ class Decoder(Inference):
         if "order" not in plan.model_fields_set:
             # Replicas exchange nothing, so each one's GPUs sit together.
             plan = plan.model_copy(update={"order": ("dp", *(a for a in AXES if a != "dp"))})
-        is_server = self.framework in software.SERVERS
+        is_server = self.framework in _SERVERS
         captured = is_server if self.cuda_graphs is None else self.cuda_graphs
+        launcher = Launcher.RUNTIME if self.framework in ("trtllm", "xla") else Launcher.TORCH_CPP
         has_deepep = is_server and cluster.gpu.fp8_tflops and cluster.gpu.nvlink_bytes_per_s
         all_to_all = self.all_to_all or ("deepep" if has_deepep else "nccl")
         return Replica(
             self.model,
             plan,
             types,
-            launch_us=0.0 if captured else software.launch_us(self.framework),
+            launcher=Launcher.CUDA_GRAPH if captured else launcher,
             all_reduce_backend="trtllm" if is_server else "",
             all_to_all_backend="" if all_to_all == "nccl" else all_to_all,
             two_batch_overlap=self.two_batch_overlap,
@@ -133,7 +136,7 @@ class Decoder(Inference):
         )
         kv_bytes = [size * count * replica.kv_bytes(stage, length) for stage in range(plan.pp)]
         notes += self.notes(replica, cluster) + self._length_notes(length)
-        graph = step_graph(replica, batch, f"{self.model.name} {mode}", kv_bytes, count, 0, notes)
+        graph = step_graph(replica, batch, f"{self.model.name} {mode}", kv_bytes, count, notes)
         sequences = self.global_batch or size * count * plan.data_ranks
         tokens = sequences * batch.tokens // size
 
@@ -203,9 +206,9 @@ class Serve(Decoder):
         if self.max_step_tokens < self.beams:
             problem = f"a step needs a token for each of {self.beams} beams."
             raise InputError(problem, key=("max_step_tokens",))
-        replica, host_us = self.replica(cluster, self.beams), self.host_time_per_sequence
+        replica = self.replica(cluster, self.beams)
         # A host that launches each kernel is busy with that, and beams follow from the last step.
-        can_overlap = replica.launch_us == 0 and self.beams == 1
+        can_overlap = replica.launcher is Launcher.CUDA_GRAPH and self.beams == 1
         return Server(
             replica,
             Lengths(self.seq_len, self.length_spread, self.max_prompt_len),
@@ -214,7 +217,7 @@ class Serve(Decoder):
             self.max_step_tokens,
             cluster.gpu.memory_bytes,
             self.kv_memory_share,
-            software.sequence_us() if host_us is None else host_us,
+            self.host_time_per_sequence,
             can_overlap if self.overlap_host is None else self.overlap_host,
             self.kv_policy == "reserve" if self.kv_policy else self.framework == "trtllm",
         )
@@ -243,7 +246,7 @@ class Serve(Decoder):
         return notes
 
     def build(self, cluster: Cluster) -> Built:
-        """A step under full load. `studies.serve` finds the mean step of the load that is asked."""
+        """A step under full load. `scenario.serve` finds the mean step of the load asked for."""
         server = self.server(cluster)
         notes = tuple(self.notes(server.replica, cluster))
         return Built(server.graph(server.steady_batch(server.most_decoding), notes))
@@ -260,20 +263,18 @@ class Encode(Inference):
     length_spread: float = Field(0.0, ge=0, le=4)
 
     def build(self, cluster: Cluster) -> Built:
-        return self.build_with(cluster, software.pytorch())
-
-    def build_with(self, cluster: Cluster, pytorch: software.Pytorch) -> Built:
         plan = (self.parallel or Parallel()).filled(cluster.devices)
         if plan.dp != plan.devices:
             raise InputError("an encoder runs on one GPU, so only dp applies.", key=("parallel",))
-        if self.model.is_moe or self.model.is_mla or self.model.kv_heads != self.model.heads:
+        model = self.model
+        if model.is_moe or model.is_mla or model.pattern or model.kv_heads != model.heads:
             problem = "encode takes a dense model with plain attention. Use mode: prefill."
             raise InputError(problem, key=("model",))
         size, count, notes = self._batches(plan.dp, 1)
         mean_len = self.seq_len * (1 - self.padding)
         encoder = Encoder(
             *(self.model, DTYPES[self.precision], size, self.seq_len),
-            *(mean_len, mean_len * self.length_spread, self.fused, pytorch),
+            *(mean_len, mean_len * self.length_spread, self.fused),
         )
         notes += self._length_notes(self.seq_len)
         sequences = self.global_batch or size * count * plan.dp

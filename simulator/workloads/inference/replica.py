@@ -6,9 +6,12 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from simulator.base.errors import InputError
-from simulator.graph import dtype_bits
+from simulator.graph import Launcher, dtype_bits
 from simulator.hardware.gpu import Gpu
 from simulator.workloads.architecture import Architecture
+from simulator.workloads.blocks.block import Layer, layer_ops
+from simulator.workloads.blocks.experts import Experts, Routed
+from simulator.workloads.blocks.ops import Linear, Phase, share
 from simulator.workloads.parallel import Parallel
 
 Precision = Literal["bf16", "fp16", "fp8", "fp4", "int8", "int4"]
@@ -47,27 +50,26 @@ class Types(NamedTuple):
 
 
 class LayerKind(NamedTuple):
-    is_moe: bool
-    # The keys that a query sees; 0 for all.
-    window: int
+    blocks: Layer
     # Left at 16 bits in a quantised model.
     is_wide: bool = False
 
     @property
     def name(self) -> str:
-        marks = "_sliding" * bool(self.window) + "_unquantized" * self.is_wide
-        return f"{'moe' if self.is_moe else 'dense'}{marks}_layer"
+        is_moe = any(isinstance(block, Experts) for block in self.blocks)
+        slides = any(getattr(block, "window", 0) for block in self.blocks)
+        marks = "_sliding" * slides + "_unquantized" * self.is_wide
+        return f"{'moe' if is_moe else 'dense'}{marks}_layer"
 
 
 @dataclass(frozen=True)
 class Replica:
-    """Attention is split over `tp`; each expert too, and the experts are dealt over `ep`."""
+    """Attention is split over `tp`; each expert too, and the experts are spread over `ep`."""
 
     model: Architecture
     plan: Parallel
     types: Types
-    # The host's time for each kernel: 0 in a CUDA graph, None for the cost model's own.
-    launch_us: float | None = 0.0
+    launcher: Launcher = Launcher.CUDA_GRAPH
     all_reduce_backend: str = ""
     all_to_all_backend: str = ""
     two_batch_overlap: bool = False
@@ -88,7 +90,7 @@ class Replica:
         if plan.ep > 1 and not model.is_moe:
             raise InputError(f"{model.name} has no experts. Use dp.", key=("parallel", "ep"))
         if model.is_moe and plan.ep > model.experts:
-            problem = f"{model.experts} experts cannot be dealt to {plan.ep} ranks."
+            problem = f"{model.experts} experts cannot be spread over {plan.ep} ranks."
             raise InputError(problem, key=("parallel", "ep"))
         if plan.pp > model.layers:
             problem = f"{model.layers} layers cannot fill {plan.pp} stages."
@@ -98,73 +100,42 @@ class Replica:
         wide = self.types.wide
         return self.types._replace(weights=wide, inputs=wide) if kind.is_wide else self.types
 
-    def split(self, width: int) -> int:
-        """One tensor-parallel rank's part of a width."""
-        return -(-width // self.plan.tp)
-
-    @property
-    def heads(self) -> int:
-        return self.split(self.model.heads)
-
-    @property
-    def kv_heads(self) -> int:
-        """With fewer of them than ranks, each is held by several."""
-        return self.split(self.model.kv_heads)
-
-    @property
-    def experts(self) -> int:
-        return -(-self.model.experts // self.plan.ep)
-
     @cached_property
     def stages(self) -> list[Counter[LayerKind]]:
         """Each pipeline stage's layers. The last, which has the head, never gets an odd one."""
-        model, count = self.model, self.plan.pp
-        sliding = model.sliding_share if model.sliding_window else 0.0
-        stages = [Counter[LayerKind]() for _ in range(count)]
-        for index in range(model.layers):
-            slides = int((index + 1) * sliding + 1e-6) > int(index * sliding + 1e-6)
-            window = (model.sliding_window or 0) * slides
-            kind = LayerKind(model.is_moe_layer(index), window, index < self.unquantized_layers)
-            stages[index * count // model.layers][kind] += 1
+        stages = [Counter[LayerKind]() for _ in range(self.plan.pp)]
+        for index, blocks in enumerate(self.model.layer_blocks):
+            kind = LayerKind(blocks, index < self.unquantized_layers)
+            stages[index * self.plan.pp // self.model.layers][kind] += 1
         return stages
 
     def weight_bytes(self, stage: int) -> int:
         model, last = self.model, self.plan.pp - 1
-        narrow = sum(
-            self._parameters(kind) * self.types_of(kind).weight_bytes * count
-            for kind, count in self.stages[stage].items()
-        )
         tables = (stage == 0) + (stage == last and not (model.tied_embeddings and last == 0))
-        wide = tables * self.split(model.vocab) * model.hidden + sum(
-            (model.norm_parameters + kind.is_moe * model.router_parameters) * count
-            for kind, count in self.stages[stage].items()
-        )
-        return round(narrow) + 2 * wide
+        layers = sum(self._layer_bytes(kind) * count for kind, count in self.stages[stage].items())
+        return round(layers) + 2 * tables * share(model.vocab, self.plan.tp) * model.hidden
 
-    def _parameters(self, kind: LayerKind) -> float:
-        model, tp = self.model, self.plan.tp
-        if model.is_mla:
-            whole = model.hidden * (model.q_lora_rank + model.kv_values_per_token)
-            held = whole
-        else:
-            whole = model.hidden * model.kv_values_per_token
-            held = model.hidden * self._kv_values
-        experts = (self.experts + model.shared_experts) * model.expert_parameters
-        mlp = experts if kind.is_moe else model.mlp_parameters
-        return held + (model.attention_parameters - whole + mlp) / tp
-
-    @property
-    def _kv_values(self) -> int:
-        """Every tensor-parallel rank holds the whole of a latent cache."""
-        model = self.model
-        if model.is_mla:
-            return model.kv_values_per_token
-        return self.kv_heads * (model.head_dim + model.v_head_dim)
+    def _layer_bytes(self, kind: LayerKind) -> float:
+        plan, narrow = self.plan, 0
+        wide = len(kind.blocks) * self.model.norm_parameters
+        for op in layer_ops(kind.blocks, plan.tp, Phase.TRAIN):
+            if isinstance(op, Routed):
+                each = sum(inner.parameters for inner in op.expert.ops(plan.tp))
+                narrow += share(op.experts, plan.ep) * each
+            elif isinstance(op, Linear) and op.wide:
+                wide += op.parameters
+            else:
+                narrow += op.parameters
+        return narrow * self.types_of(kind).weight_bytes + 2 * wide
 
     def kv_bytes(self, stage: int, tokens: float) -> float:
         """The cache of one sequence of that many tokens."""
-        held = sum(min(k.window or tokens, tokens) * n for k, n in self.stages[stage].items())
-        return held * self._kv_values * dtype_bits(self.types.kv) / 8
+        values = sum(
+            block.cached_values(self.plan.tp, tokens) * count
+            for kind, count in self.stages[stage].items()
+            for block in kind.blocks
+        )
+        return values * dtype_bits(self.types.kv) / 8
 
 
 def splits_heads(model: Architecture, tp: int) -> bool:

@@ -7,13 +7,13 @@ from functools import cached_property
 from simulator.graph import Collective, Graph, Kernel, Matmul, Work
 from simulator.workloads.inference.layers import Batch, Layers
 from simulator.workloads.inference.replica import Replica
-from simulator.workloads.inference.software import RUNTIME_BYTES, STEP_US
-from simulator.workloads.inference.step import step_graph
+from simulator.workloads.inference.step import Batching, step_graph
 from simulator.workloads.inference.traffic import Lengths
 
 # Room for the moments at which the running requests are shorter than the mean.
 _OVERBOOKING, _SPARE_SEATS = 1.1, 2
-_MOST_RUNTIME_SHARE = 0.05
+# The CUDA context, NCCL's buffers, workspaces and captured graphs. It is assumed.
+RUNTIME_BYTES, _MOST_RUNTIME_SHARE = 2 << 30, 0.05
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class Server:
     memory_bytes: int
     # Of the memory that weights, activations and the runtime leave.
     kv_memory_share: float
-    host_us_per_sequence: float
+    # None leaves it to the cost model.
+    host_us_per_sequence: float | None
     # Whether the host does that work for the next step while the GPU runs this one.
     overlap_host: bool
     # Whether a request is admitted only with room for its whole answer, and so never evicted.
@@ -127,10 +128,9 @@ class Server:
         return self.batch(decodes, tokens, keys, self.prompts.mean_by_token / 2)
 
     def graph(self, batch: Batch, notes: tuple[str, ...] = ()) -> Graph:
-        work_us = self.host_us_per_sequence * batch.sequences
-        host_us, beside_us = (STEP_US, work_us) if self.overlap_host else (STEP_US + work_us, 0.0)
+        batching = Batching(self.host_us_per_sequence, self.overlap_host)
         name = f"{self.replica.model.name} serving step"
-        return step_graph(self.replica, batch, name, self.kv_bytes, 1, host_us, notes, beside_us)
+        return step_graph(self.replica, batch, name, self.kv_bytes, 1, notes, batching)
 
 
 def _result_bytes(work: Work) -> int:

@@ -9,41 +9,45 @@ With two-batch overlap, one half of the batch computes while the other half comm
     collectives    |combine B  |dispatch A |dispatch B|combine A|
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from simulator.graph import Collective, CollectiveKind, Graph, Program, Shape, Stage, Work
+from simulator.graph import (
+    Collective,
+    CollectiveKind,
+    Graph,
+    Kernel,
+    Program,
+    Role,
+    Shape,
+    Software,
+    Stage,
+    Work,
+)
 from simulator.graph.builder import GraphBuilder
+from simulator.graph.software import SEQUENCES
 from simulator.workloads.inference.layers import Batch, Layers, Named
 from simulator.workloads.inference.replica import LayerKind, Replica
-from simulator.workloads.inference.software import KERNEL_SLOWDOWN
 
 
 class Chain:
     """Ops of which each reads the one before."""
 
-    def __init__(
-        self,
-        builder: GraphBuilder,
-        last: str,
-        launch_us: float | None,
-        prefix: str = "",
-        slowdown: float = KERNEL_SLOWDOWN,
-    ) -> None:
-        self.builder, self.last, self._slowdown = builder, last, slowdown
-        self._launch_us, self._prefix = launch_us, prefix or builder.name
+    def __init__(self, builder: GraphBuilder, last: str, prefix: str = "") -> None:
+        self.builder, self.last, self._prefix = builder, last, prefix or builder.name
 
-    def run(self, works: Iterable[Named]) -> None:
+    def run(self, works: Iterable[Named], **options: Any) -> None:
         for name, work in works:
             if isinstance(work, Collective):
                 self.finish(self.start(name, work))
             else:
-                options = self._options(name) | {"slowdown": self._slowdown}
-                self.last = self.builder.compute(self._name(name), work, self.last, **options)
+                full_name = self._name(name)
+                self.last = self.builder.compute(full_name, work, self.last, label=name, **options)
 
     def start(self, name: str, work: Work) -> str:
-        options = self._options(name)
-        return self.builder.start(f"{self._name(name)}.start", work, self.last, **options)
+        return self.builder.start(f"{self._name(name)}.start", work, self.last, label=name)
 
     def finish(self, start: str) -> None:
         self.last = self.builder.done(start.removesuffix(".start"), start)
@@ -55,8 +59,23 @@ class Chain:
     def _name(self, name: str) -> str:
         return f"{self._prefix}.{name}"
 
-    def _options(self, name: str) -> dict[str, Any]:
-        return {"label": name, "host_us": self._launch_us}
+
+class Batching(NamedTuple):
+    """A server's host works on each sequence: its cache's blocks, its stop criteria, its token."""
+
+    # None leaves the time to the cost model.
+    sequence_us: float | None
+    # It does so for the next step, while the GPU runs this one.
+    overlaps: bool
+
+    def run(self, chain: Chain, name: str, batch: Batch) -> None:
+        time_us = None if self.sequence_us is None else self.sequence_us * batch.sequences
+        work, hints = (
+            Kernel(4 * batch.tokens, 4 * batch.tokens),
+            ((SEQUENCES, str(batch.sequences)),),
+        )
+        if time_us != 0:
+            chain.run([(name, work)], role=Role.BATCHING, host_us=time_us, hints=hints)
 
 
 def step_graph(
@@ -65,16 +84,17 @@ def step_graph(
     name: str,
     kv_bytes: Sequence[float] = (),
     micro_batches: int = 1,
-    host_us: float = 0.0,
     notes: Sequence[str] = (),
-    beside_us: float = 0.0,
+    batching: Batching | None = None,
 ) -> Graph:
-    """`kv_bytes` is each stage's cache. The host works for `host_us` before the first launch, and
-    for `beside_us` after the last, while the GPU runs what was launched."""
+    """`kv_bytes` is each stage's cache."""
     plan, layers = replica.plan, Layers(replica, batch)
-    root = GraphBuilder(name, plan.devices)
-    kinds = dict.fromkeys(kind for stage in replica.stages for kind in stage)
-    bodies = {kind: _layer(root.body(kind.name), replica, batch, kind) for kind in kinds}
+    root, names = GraphBuilder(name, plan.devices), Counter[str]()
+    bodies = {}
+    for kind in dict.fromkeys(kind for stage in replica.stages for kind in stage):
+        names[kind.name] += 1
+        body = root.body(kind.name + f"_{names[kind.name]}" * (names[kind.name] > 1))
+        bodies[kind] = _layer(body, replica, batch, kind)
     programs = []
     for stage, counts in enumerate(replica.stages):
         prefix = f"stage{stage}" if plan.pp > 1 else "step"
@@ -82,30 +102,30 @@ def step_graph(
         entry.parameter(f"{prefix}.weights", replica.weight_bytes(stage), label="weights")
         cache_bytes = round(kv_bytes[stage]) if kv_bytes else 0
         entry.parameter(f"{prefix}.kv_cache", cache_bytes, label="KV cache")
-        ids = entry.parameter(f"{prefix}.token_ids", 4 * batch.tokens * micro_batches)
-        first_us = host_us + (replica.launch_us or 0.0) if host_us else replica.launch_us
-        last = entry.kernel(
-            f"{prefix}.inputs", ids, size=4 * batch.tokens, label="inputs", host_us=first_us
-        )
-        chain = outer = Chain(entry, last, replica.launch_us)
+        ids_bytes = 4 * batch.tokens * micro_batches
+        chain = outer = Chain(entry, entry.parameter(f"{prefix}.token_ids", ids_bytes))
+        if batching and not batching.overlaps:
+            batching.run(outer, "batching", batch)
+        role = Role.STEP_START if batching else Role.PLAIN
+        outer.run([("inputs", Kernel(ids_bytes, 4 * batch.tokens))], role=role)
         if micro_batches > 1:
             body = root.body(f"{prefix}_micro_batch")
-            chain = Chain(body, body.parameter(f"{body.name}.x"), replica.launch_us)
-        chain.run(_hand_over(replica, layers, stage, stage - 1) if stage else layers.embedding())
+            chain = Chain(body, body.parameter(f"{body.name}.x"))
+        chain.run(_p2p(replica, layers, stage, stage - 1) if stage else layers.embedding())
         for kind, count in counts.items():
             chain.repeat(bodies[kind], count, layers.hidden_bytes)
         is_last = stage == plan.pp - 1
-        chain.run(layers.head() if is_last else _hand_over(replica, layers, stage, stage + 1))
+        chain.run(layers.head() if is_last else _p2p(replica, layers, stage, stage + 1))
         if chain is not outer:
             outer.repeat(chain.builder, micro_batches)
-        if beside_us:
-            options: dict[str, Any] = {"label": "next_inputs", "host_us": beside_us}
-            entry.kernel(f"{prefix}.next_inputs", outer.last, size=4 * batch.tokens, **options)
+        if batching and batching.overlaps:
+            batching.run(outer, "next_inputs", batch)
         programs.append(Program(prefix, plan.stage_ranks(stage)))
-    return root.build(programs, Stage.FINAL, notes)
+    software = Software("serving", replica.launcher)
+    return replace(root.build(programs, Stage.FINAL, notes), software=software)
 
 
-def _hand_over(replica: Replica, layers: Layers, stage: int, other: int) -> list[Named]:
+def _p2p(replica: Replica, layers: Layers, stage: int, other: int) -> list[Named]:
     kind = CollectiveKind.SEND if other > stage else CollectiveKind.RECV
     pairs = replica.plan.stage_pairs(min(stage, other), max(stage, other))
     work = Collective(kind, layers.hidden_bytes, pairs, replica.types.wide, "activations")
@@ -119,10 +139,10 @@ def _layer(body: GraphBuilder, replica: Replica, batch: Batch, kind: LayerKind) 
     communicates = any(isinstance(work, Collective) for _, work in works)
     if replica.two_batch_overlap and communicates and batch.tokens > 1:
         a, b = (_phases(Layers(replica, half, kind).layer()) for half in batch.halves())
-        chains = (Chain(body, given, replica.launch_us, f"{body.name}.{half}") for half in "ab")
+        chains = (Chain(body, given, f"{body.name}.{half}") for half in "ab")
         _interleave(a, b, *chains)
     else:
-        Chain(body, given, replica.launch_us).run(works)
+        Chain(body, given).run(works)
     return body
 
 

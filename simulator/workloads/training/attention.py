@@ -1,13 +1,12 @@
-"""A layer's attention half: projections, the kernel, and context parallelism around it."""
+"""Attention in training: the kernel, and context parallelism around it."""
 
 from dataclasses import dataclass, replace
 
-from simulator.graph import Attention, Collective, Matmul, Shape
-from simulator.workloads.training.blocks import linear, norm, pointwise, residual
+from simulator.graph import Attention, Collective, Matmul, Role, Shape
+from simulator.workloads.blocks.ops import Attend, Tag
 from simulator.workloads.training.body import Body
 from simulator.workloads.training.job import Job
 from simulator.workloads.training.parts import Exchange, Part, Pointwise, Product
-from simulator.workloads.training.recompute import Work
 
 
 @dataclass(frozen=True)
@@ -15,11 +14,11 @@ class Fused(Part):
     work: Attention
 
     def forward(self, body: Body) -> None:
-        body.attention(self.name, self.work)
+        body.compute(self.name, self.work)
 
     def backward(self, body: Body) -> None:
         work = replace(self.work, backward=True)
-        body.attention(f"{self.name}.grad", work, shape=Shape.of_bytes(round(self.saved_bytes)))
+        body.compute(f"{self.name}.grad", work, shape=Shape.of_bytes(round(self.saved_bytes)))
 
 
 @dataclass(frozen=True)
@@ -54,63 +53,16 @@ class Ring(Part):
             other = replace(other, kv_len=max(min(seen, own.window // (2 * (steps - 1))), 1))
         for step in range(steps):
             moving = step + 1 < steps and body.start(f"{name}.hop", hop, "cp", body.value)
-            body.attention(name, other if step else own)
-            traffic = body.job.constants.pointwise_traffic
-            body.kernel(f"{name}.merge", 2 * partial_bytes, partial_bytes, traffic)
+            body.compute(name, other if step else own)
+            body.kernel(f"{name}.merge", 2 * partial_bytes, partial_bytes, Role.POINTWISE)
             if moving:
                 body.join(moving)
 
 
-def attention_half(job: Job, windowed: bool) -> list[Part]:
-    model, tp = job.model, job.plan.tp
-    heads, kv_heads = job.per_tp(model.heads), job.per_tp(model.kv_heads)
-    window = model.sliding_window if windowed and model.sliding_window else 0
-    whole = Attention(
-        job.micro_batch,
-        heads,
-        kv_heads,
-        job.seq_len,
-        job.seq_len,
-        model.head_dim,
-        model.v_head_dim,
-        causal=model.causal,
-        dtype=job.dtype,
-        kv_dtype=job.dtype,
-        window=window if window < job.seq_len else 0,
-        backend=job.attention,
-    )
-    rotated = 2 * job.tokens * (heads + kv_heads) * model.head_dim
-    width = (heads + kv_heads) * model.head_dim + kv_heads * model.v_head_dim
-    parts = [norm(job, "attention.norm")]
-    if model.is_mla:
-        parts += _latent_projections(job)
-    else:
-        parts.append(linear(job, "attention.qkv", Work.QKV, model.hidden, width * tp, "column"))
-    if model.qk_norm:
-        parts.append(norm(job, "attention.qk-norm", rotated))
-    # Without rotary embeddings, the same pass lays the heads out for the kernel.
-    parts.append(
-        pointwise(job, "attention.rotate", (rotated, rotated), (rotated, rotated), fusion="rotary")
-    )
-    out = linear(job, "attention.out", Work.OUT, heads * tp * model.v_head_dim, model.hidden, "row")
-    return [*parts, *_core(job, whole), out, residual(job, "attention.residual")]
-
-
-def _latent_projections(job: Job) -> list[Part]:
-    model = job.model
-    latent = model.q_lora_rank + model.kv_lora_rank + model.rope_head_dim
-    queries = model.heads * model.head_dim
-    unpacked = model.heads * (model.head_dim - model.rope_head_dim + model.v_head_dim)
-    return [
-        linear(job, "attention.compress", Work.QKV, model.hidden, latent),
-        norm(job, "attention.latent-norm", 2 * job.own_tokens * latent),
-        linear(job, "attention.q", Work.QKV, model.q_lora_rank or model.hidden, queries, "column"),
-        linear(job, "attention.kv", Work.QKV, model.kv_lora_rank, unpacked, "column"),
-    ]
-
-
-def _core(job: Job, whole: Attention) -> list[Part]:
-    plan, name, kind = job.plan, "attention.core", Work.ATTENTION
+def attend(job: Job, op: Attend) -> list[Part]:
+    plan, name, tag = job.plan, op.name, Tag.ATTENTION
+    whole = op.kernel(job.micro_batch, job.seq_len, job.seq_len, job.dtype)
+    whole = replace(whole, window=op.window * (op.window < job.seq_len), backend=job.attention)
     result = 2 * job.tokens * whole.heads * whole.v_head_dim
     keys = 2 * job.tokens * whole.kv_heads * (whole.head_dim + whole.v_head_dim)
     operands = 2 * job.tokens * whole.heads * whole.head_dim + keys
@@ -121,11 +73,11 @@ def _core(job: Job, whole: Attention) -> list[Part]:
     def kernel(work: Attention) -> list[Part]:
         if job.attention == "unfused":
             return _unfused(job, work, operands, result)
-        return [Fused(name, kind, saved, result, work)]
+        return [Fused(name, tag, saved, result, work)]
 
     def exchange(step: str, there: str, back: str, size_bytes: int) -> Part:
         pair = (job.collective(each, size_bytes, plan.groups("cp")) for each in (there, back))
-        return Exchange(f"attention.{step}", kind, 0, 0, next(pair), next(pair), "cp")
+        return Exchange(f"attention.{step}", tag, 0, 0, next(pair), next(pair), "cp")
 
     if plan.cp == 1:
         return kernel(whole)
@@ -138,7 +90,7 @@ def _core(job: Job, whole: Attention) -> list[Part]:
         ]
     if job.context_parallel == "ring" and job.attention != "unfused":
         hop = job.collective("collective-permute", keys, plan.ring("cp"))
-        return [Ring(name, kind, saved, result, local, hop, plan.cp)]
+        return [Ring(name, tag, saved, result, local, hop, plan.cp)]
     # With the load balanced, a rank's queries see as many keys as those in the very middle.
     halved = whole.causal and job.attention != "unfused"
     seen = (job.seq_len + job.local_seq_len) // 2 if halved else job.seq_len
@@ -150,18 +102,16 @@ def _core(job: Job, whole: Attention) -> list[Part]:
 
 def _unfused(job: Job, work: Attention, operand_bytes: int, result_bytes: int) -> list[Part]:
     """The scores go through memory in full, whatever the mask hides."""
-    kind, dtype, traffic = Work.ATTENTION, job.dtype, job.constants.score_traffic
+    tag, dtype, role = Tag.ATTENTION, job.dtype, Role.SCORES
     batch = work.batch * work.heads
     size = 2 * batch * work.q_len * work.kv_len
     scores = Matmul(work.q_len, work.kv_len, work.head_dim, batch, dtype, dtype, dtype)
     values = replace(scores, n=work.v_head_dim, k=work.kv_len)
     parts: list[Part] = [
-        Product("attention.scores", kind, operand_bytes, 0, scores),
-        Pointwise("attention.softmax", kind, size, size, size, 2 * size, size, traffic),
+        Product("attention.scores", tag, operand_bytes, 0, scores),
+        Pointwise("attention.softmax", tag, size, size, size, 2 * size, size, role),
     ]
     if job.model.dropout:
         masked = 1.5 * size
-        parts.append(
-            Pointwise("attention.dropout", kind, masked, masked, size, masked, size, traffic)
-        )
-    return [*parts, Product("attention.values", kind, 0, result_bytes, values)]
+        parts.append(Pointwise("attention.dropout", tag, masked, masked, size, masked, size, role))
+    return [*parts, Product("attention.values", tag, 0, result_bytes, values)]

@@ -10,10 +10,11 @@ from simulator.graph import (
     Kernel,
     Kind,
     Matmul,
+    Role,
     Shape,
 )
 from simulator.graph.builder import GraphBuilder
-from simulator.workloads.training.job import FP8, Job
+from simulator.workloads.training.job import Job
 
 
 class Body:
@@ -32,29 +33,27 @@ class Body:
         self._asides: list[str] = []
         self._names: Counter[str] = Counter()
 
-    def matmul(self, name: str, work: Matmul, aside: str = "", **options: Any) -> str:
-        constants = self.job.constants
-        slowdown = constants.fp8_matmul if work.lhs_dtype == FP8 else constants.matmul
-        slowdown *= constants.expert_matmul if work.grouped else 1.0
-        return self._compute(name, work, aside, slowdown=slowdown, **options)
-
-    def attention(self, name: str, work: Attention, **options: Any) -> str:
-        return self._compute(name, work, slowdown=self.job.constants.attention, **options)
+    def compute(
+        self, name: str, work: Matmul | Attention | Kernel, aside: str = "", **options: Any
+    ) -> str:
+        """`aside` names the operand of an op that is off the chain."""
+        inputs = [aside] if aside else self._inputs()
+        op = self.builder.compute(
+            self.name(name), work, *inputs, label=self.prefix + name, **options
+        )
+        if aside:
+            self._asides.append(op)
+        else:
+            self.value = op
+        return op
 
     def kernel(
-        self, name: str, read: float, written: float, traffic: float = 1.0, **options: Any
+        self, name: str, read: float, written: float, role: Role = Role.PLAIN, **options: Any
     ) -> str:
-        """`traffic` times the bytes are moved, where a framework takes several passes."""
-        work = Kernel(round(read * traffic), round(written * traffic))
-        options.setdefault("shape", Shape.of_bytes(round(written)))
-        return self._compute(name, work, **options)
+        return self.compute(name, Kernel(round(read), round(written)), role=role, **options)
 
     def start(self, name: str, work: Collective, stream: str, source: str, **options: Any) -> str:
-        constants, job = self.job.constants, self.job
-        crosses = job.cluster.crosses_domains(work.groups)
-        # DeepEP's measured times come from inside real layers already.
-        slowdown = 1.0 if work.backend else constants.network if crosses else constants.nvlink
-        shares_stream = job.framework.compiled and not options.get("background")
+        shares_stream = self.job.framework.compiled and not options.get("background")
         inputs = [source, *self.needs] if source == self.value else [source]
         return self.builder.start(
             self.name(f"{name}.start"),
@@ -62,8 +61,7 @@ class Body:
             *inputs,
             label=self.prefix + name,
             stream=COLLECTIVE_STREAM if shares_stream else stream,
-            slowdown=slowdown,
-            **self._launch() | options,
+            **options,
         )
 
     def done(self, start: str) -> str:
@@ -109,21 +107,3 @@ class Body:
     def _inputs(self) -> list[str]:
         inputs, self.needs = [self.value, *self.needs], []
         return inputs
-
-    def _launch(self) -> dict[str, Any]:
-        return {} if self.job.framework.compiled else {"host_us": self.job.constants.host_op_us}
-
-    def _compute(
-        self, name: str, work: Matmul | Attention | Kernel, aside: str = "", **options: Any
-    ) -> str:
-        """`aside` names the operand of an op that is off the chain."""
-        inputs = [aside] if aside else self._inputs()
-        options = self._launch() | options
-        op = self.builder.compute(
-            self.name(name), work, *inputs, label=self.prefix + name, **options
-        )
-        if aside:
-            self._asides.append(op)
-        else:
-            self.value = op
-        return op

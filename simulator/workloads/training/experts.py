@@ -6,58 +6,40 @@ route → sort by expert → all-to-all → experts → all-to-all → weighted 
 from dataclasses import replace
 from typing import Any
 
-from simulator.graph import Matmul
-from simulator.workloads.training.blocks import activation, linear, mlp, norm, pointwise, residual
+from simulator.graph import Matmul, Role
+from simulator.workloads.blocks.experts import Routed
+from simulator.workloads.blocks.ops import Activation, LayerOp, Linear, Tag
 from simulator.workloads.training.job import FP8, Job
-from simulator.workloads.training.parts import Exchange, Linear, Part, Product
-from simulator.workloads.training.recompute import Work
+from simulator.workloads.training.linear import Weighted
+from simulator.workloads.training.parts import Exchange, Part, Product
+from simulator.workloads.training.pointwise import activation, pointwise
 
 
-def expert_half(job: Job) -> list[Part]:
-    model = job.model
-    scores = 4 * job.own_tokens * model.experts
+def routed(job: Job, op: Routed) -> list[Part]:
+    model, plan, count = job.model, job.expert_plan, op.experts // job.plan.ep
+    scores = 4 * job.own_tokens * op.experts
     choose = pointwise(job, "experts.choose", (4 * scores, scores), (4 * scores, scores), scores)
-    host_us = 0.0 if job.framework.compiled else job.constants.host_routing_us
-    choose = replace(choose, is_read_by_host=job.waits_for_routing, host_us=host_us)
-    router = linear(job, "experts.router", Work.POINTWISE, model.hidden, model.experts, fp8=False)
-    shared_width = model.shared_experts * model.expert_ffn
-    return [
-        norm(job, "experts.norm"),
-        *(mlp(job, "shared", shared_width) if shared_width else ()),
-        router,
-        choose,
-        *_routed(job),
-        residual(job, "experts.residual"),
-    ]
-
-
-def local_experts(job: Job) -> int:
-    return job.model.experts // job.plan.ep
-
-
-def _routed(job: Job) -> list[Part]:
-    model, plan = job.model, job.expert_plan
     tokens = job.per_tp(job.tokens)
-    copies = max(round(tokens * model.top_k * job.expert_load), 1)
+    copies = max(round(tokens * op.top_k * job.expert_load), 1)
     own, sent = 2 * tokens * model.hidden, 2 * copies * model.hidden
     split = job.plan.tp if job.splits_experts else 1
     library: dict[str, Any] = {}
     if job.dispatch == "deepep":
-        library = {"backend": "deepep", "top_k": model.top_k}
+        library = {"backend": "deepep", "top_k": op.top_k}
 
-    def exchange(name: str, kind: Work, there: str, back: str, axis: str, size: int) -> list[Part]:
+    def exchange(name: str, tag: Tag, there: str, back: str, axis: str, size: int) -> list[Part]:
         groups = plan.groups(axis)
         if groups.size == 1 or (axis == "tp" and split == 1):
             return []
         out, home = (
             replace(job.collective(each, size, groups), **library) for each in (there, back)
         )
-        return [Exchange(f"experts.{name}", kind, 0, 0, out, home, axis)]
+        return [Exchange(f"experts.{name}", tag, 0, 0, out, home, axis)]
 
     def regroup(name: str) -> list[Part]:
         """What arrives is ordered by sender, and the experts need it by expert."""
         size = sent * split
-        is_needed = local_experts(job) > 1 and plan.ep * split > 1 and job.dispatch == "all-to-all"
+        is_needed = count > 1 and plan.ep * split > 1 and job.dispatch == "all-to-all"
         return [_moving(job, name, (size, size), (size, size))] * is_needed
 
     if job.dispatch == "einsum":
@@ -66,14 +48,15 @@ def _routed(job: Job) -> list[Part]:
         sort = _moving(job, "sort", (own, sent), (sent, own))
         combine = _moving(job, "combine", (sent, own), (own + sent, sent), sent)
     return [
+        replace(choose, role=Role.TOP_K, is_read_by_host=job.waits_for_routing),
         sort,
-        *exchange("dispatch", Work.UP, "all-to-all", "all-to-all", "ep", sent),
-        *exchange("gather", Work.UP, "all-gather", "reduce-scatter", "tp", sent * split),
+        *exchange("dispatch", Tag.UP, "all-to-all", "all-to-all", "ep", sent),
+        *exchange("gather", Tag.UP, "all-gather", "reduce-scatter", "tp", sent * split),
         *regroup("regroup"),
-        *_experts(job, copies * split, -(-model.expert_ffn // split)),
+        *(_of_experts(job, each, copies * split, count) for each in op.expert.ops(split, op.name)),
         *regroup("ungroup"),
-        *exchange("reduce", Work.DOWN, "reduce-scatter", "all-gather", "tp", sent * split),
-        *exchange("return", Work.DOWN, "all-to-all", "all-to-all", "ep", sent),
+        *exchange("reduce", Tag.DOWN, "reduce-scatter", "all-gather", "tp", sent * split),
+        *exchange("return", Tag.DOWN, "all-to-all", "all-to-all", "ep", sent),
         combine,
     ]
 
@@ -83,7 +66,7 @@ def _moving(
 ) -> Part:
     """Every framework has kernels of its own to move tokens, however little else it fuses."""
     part = pointwise(job, f"experts.{name}", forward, backward, saved_bytes)
-    return replace(part, traffic=job.constants.routing_traffic)
+    return replace(part, role=Role.PERMUTE)
 
 
 def _masked_products(job: Job, tokens: int, copies: int) -> tuple[Part, Part]:
@@ -94,26 +77,18 @@ def _masked_products(job: Job, tokens: int, copies: int) -> tuple[Part, Part]:
     sort = Matmul(places, hidden, length, batch, dtype, dtype, dtype)
     combine = replace(sort, m=length, k=places)
     return (
-        Product("experts.sort", Work.POINTWISE, mask, sent, sort, both_learn=False),
-        Product("experts.combine", Work.POINTWISE, mask + sent, 2 * tokens * hidden, combine),
+        Product("experts.sort", Tag.POINTWISE, mask, sent, sort, both_learn=False),
+        Product("experts.combine", Tag.POINTWISE, mask + sent, 2 * tokens * hidden, combine),
     )
 
 
-def _experts(job: Job, rows: int, width: int) -> list[Part]:
-    model, count = job.model, local_experts(job)
-    dtype = FP8 if job.is_fp8 else job.dtype
-    is_grouped = count > 1 and job.dispatch != "einsum"
-    constants = job.constants
-    launches = is_grouped and not job.framework.compiled
-    host_us = constants.host_op_us + count * constants.host_expert_us if launches else 0.0
-
-    def product(name: str, kind: Work, k: int, n: int) -> Part:
-        work = Matmul(-(-rows // count), n, k, count, dtype, dtype, job.dtype, grouped=is_grouped)
-        saved_bytes = rows * k * (1 if job.is_fp8 else 2)
-        return Linear(f"experts.{name}", kind, saved_bytes, 2 * rows * n, work, host_us=host_us)
-
-    return [
-        product("up", Work.UP, model.hidden, width * (model.mlp_matrices - 1)),
-        activation(job, "experts.activation", rows, width),
-        product("down", Work.DOWN, width, model.hidden),
-    ]
+def _of_experts(job: Job, op: LayerOp, rows: int, count: int) -> Part:
+    """One op of an expert, for all `count` of a rank's experts at once."""
+    if isinstance(op, Activation):
+        return activation(job, op, rows)
+    assert isinstance(op, Linear)
+    dtype, is_grouped = FP8 if job.is_fp8 else job.dtype, count > 1 and job.dispatch != "einsum"
+    shape = -(-rows // count), op.outputs, op.inputs, count
+    work = Matmul(*shape, dtype, dtype, job.dtype, grouped=is_grouped)
+    saved_bytes = rows * op.inputs * (1 if job.is_fp8 else 2)
+    return Weighted(op.name, op.tag, saved_bytes, 2 * rows * op.outputs, work, is_expert=True)

@@ -1,34 +1,30 @@
 """What a step time means for a training job, and how far to trust it."""
 
 from collections.abc import Iterator
+from functools import cache
+from typing import Any
 
+from simulator.base.bundled import bundled_path
+from simulator.base.documents import read_document
 from simulator.base.units import format_us
-from simulator.graph import Attention
-from simulator.workloads.training.constants import generation, stored
 from simulator.workloads.training.job import FP8, Job
 from simulator.workloads.workload import Figure
 
 FLOP_CONVENTION = "3 × the forward pass's matmuls and unmasked attention, without recomputation"
 _USUAL_TOKENS = 1e12
 _SECONDS_A_DAY = 86_400
+VALIDATED_PATH = bundled_path("models/training/validated.yaml")
+
+
+@cache
+def _validated() -> dict[str, Any]:
+    data: dict[str, Any] = read_document(VALIDATED_PATH).data
+    return data
 
 
 def model_flops(job: Job) -> float:
     """Of a whole step, on all GPUs."""
-    model, length = job.model, job.seq_len
-    layers = model.layers * model.attention_parameters
-    layers += (model.layers - model.moe_layers) * model.mlp_parameters
-    experts = (model.top_k + model.shared_experts) * model.expert_parameters
-    layers += model.moe_layers * (experts + model.router_parameters)
-
-    def attention(window: int) -> int:
-        shape = model.heads, model.kv_heads, length, length, model.head_dim, model.v_head_dim
-        return Attention(1, *shape, causal=model.causal, window=window).flops
-
-    share = model.sliding_share
-    scores = share * attention(model.sliding_window or 0) + (1 - share) * attention(0)
-    forward = 2 * length * (layers + model.embedding_parameters) + model.layers * scores
-    return 3 * forward * job.global_batch
+    return 3.0 * job.model.flops(job.seq_len) * job.global_batch
 
 
 def class_of(job: Job) -> str:
@@ -66,7 +62,7 @@ _SHORT = "causal attention, no recomputation"
 
 
 def _error_range(job: Job, step_time_us: float) -> Iterator[Figure]:
-    found = stored().get("validated", {}).get("classes", {}).get(class_of(job))
+    found = _validated()["classes"].get(class_of(job))
     if found:
         low, high = (step_time_us * ratio for ratio in found["measured_over_predicted"])
         text = f"{format_us(low)} to {format_us(high)}; held 80% of {found['rows']} like runs"
@@ -91,9 +87,7 @@ def kind_of(job: Job) -> str:
 
 
 def outside_validation(job: Job) -> Iterator[str]:
-    validated = stored().get("validated")
-    if not validated:
-        return
+    validated = _validated()
     beyond = [
         f"{name} {value:,} (measured: {low:,} to {high:,})"
         for name, value in traits(job).items()
@@ -102,7 +96,7 @@ def outside_validation(job: Job) -> Iterator[str]:
     ]
     gpu = job.cluster.gpu
     if gpu.name not in validated["gpus"]:
-        beyond.append(f"no run on {gpu.name} (taken as {generation(gpu).capitalize()})")
+        beyond.append(f"no run on {gpu.name} (taken as {gpu.nearest_generation.capitalize()})")
     if kind_of(job) not in validated["kinds"]:
         beyond.append(f"no {kind_of(job)} run")
     if beyond:

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from simulator.graph import Collective, CollectiveKind, Groups
+from simulator.graph import Collective, CollectiveKind, Groups, Launcher, Software
 from simulator.hardware.cluster import Cluster
 from simulator.workloads.architecture import Architecture
+from simulator.workloads.blocks.ops import Tag
 from simulator.workloads.parallel import Parallel
-from simulator.workloads.training.constants import Constants
+from simulator.workloads.pipeline.actions import PipelineSchedule
 from simulator.workloads.training.frameworks import Framework
-from simulator.workloads.training.recompute import Work
 
 FP8 = "f8e4m3fn"
 
@@ -20,12 +20,11 @@ class Job:
     plan: Parallel
     cluster: Cluster
     framework: Framework
-    constants: Constants
     seq_len: int
     global_batch: int
     micro_batch: int
     precision: str
-    redone: frozenset[Work]
+    recomputed: frozenset[Tag]
     attention: str
     context_parallel: str
     sequence_parallel: bool
@@ -34,10 +33,10 @@ class Job:
     overlap_tp: bool
     overlap_dp: bool
     overlap_pp: bool
-    schedule: str
+    schedule: PipelineSchedule
     interleave: int
-    # Of each chunk, in the order that a sequence meets them: chunk c is on stage c mod pp.
-    chunk_layers: tuple[int, ...]
+    # In the order that a sequence meets the stages.
+    stage_layers: tuple[int, ...]
     dispatch: str
     splits_experts: bool
     # The tokens of the busiest expert rank, padding included, over an even share.
@@ -48,6 +47,11 @@ class Job:
     @property
     def microbatches(self) -> int:
         return self.global_batch // (self.plan.data_ranks * self.micro_batch)
+
+    @property
+    def software(self) -> Software:
+        launcher = Launcher.RUNTIME if self.framework.compiled else Launcher.PYTHON
+        return Software(self.framework.stack, launcher)
 
     @property
     def local_seq_len(self) -> int:

@@ -1,4 +1,4 @@
-"""One microbatch through one chunk, with the data-parallel traffic that runs beside it.
+"""One microbatch through one stage, with the data-parallel traffic that runs beside it.
 
 compute   |        | layer 1  | layer 2  | layer 3 |    forward; backward also reduces the
 dp        |gather 1| gather 2 | gather 3 |              gradients of the unit before
@@ -10,15 +10,18 @@ from typing import NamedTuple
 
 from simulator.graph import NOTHING, Collective, CollectiveKind
 from simulator.graph.builder import GraphBuilder
+from simulator.workloads.pipeline.actions import B, Computes, F, I, W
 from simulator.workloads.training.body import Body
 from simulator.workloads.training.job import Job
 from simulator.workloads.training.sharding import Transfers, gathers, reductions
 from simulator.workloads.training.units import Unit
 
+NAMES = {F: "forward", B: "backward", I: "input-gradient", W: "weight-gradient"}
+
 
 class Pass(NamedTuple):
     units: tuple[Unit, ...]
-    backward: bool
+    computes: Computes
     gathers: bool = False
     # Gradients are reduce-scattered among shards, and all-reduced among copies.
     scatters: bool = False
@@ -33,7 +36,7 @@ class Passes:
         self._root = root
         self._names: Counter[str] = Counter()
         self._passes: dict[Pass, str] = {}
-        self._units: dict[tuple[Unit, bool, tuple[tuple[str, Collective], ...]], str] = {}
+        self._units: dict[tuple[Unit, Computes, tuple[tuple[str, Collective], ...]], str] = {}
 
     def body(self, name: str) -> Body:
         self._names[name] += 1
@@ -46,14 +49,14 @@ class Passes:
         return self._passes[each]
 
     def _write_pass(self, each: Pass) -> str:
-        job, body = self.job, self.body("backward" if each.backward else "forward")
-        units = each.units[::-1] if each.backward else each.units
-        if job.plan.pp > 1 and units[0].is_layer:
+        job, body, backward = self.job, self.body(NAMES[each.computes]), each.computes is not F
+        units = each.units[::-1] if backward else each.units
+        if job.plan.pp > 1 and units[0].is_layer and each.computes is not W:
             self._take_over(body)
         distinct = dict.fromkeys(units)
         # The head has only just been gathered, at the end of the forward pass.
         before = {
-            unit: gathers(job, [unit]) * (each.gathers and not (each.backward and unit.is_head))
+            unit: gathers(job, [unit]) * (each.gathers and not (backward and unit.is_head))
             for unit in distinct
         }
         after = {unit: reductions(job, [unit], each.scatters, each.sums) for unit in distinct}
@@ -64,8 +67,8 @@ class Passes:
         else:
             beside = [(*before[unit], *after[unit]) for unit in units]
         for (unit, transfers), run in groupby(zip(units, beside, strict=True)):
-            if transfers or each.backward or not unit.is_head:
-                body.run(unit.name, self._unit(unit, each.backward, transfers), len(list(run)))
+            if transfers or backward or not unit.is_head:
+                body.run(unit.name, self._unit(unit, each.computes, transfers), len(list(run)))
         if job.overlap_dp:
             exposed(body, after[units[-1]])
         return body.close()
@@ -81,11 +84,11 @@ class Passes:
             body.exchange("gather-input", work, "tp")
 
     def _unit(
-        self, unit: Unit, backward: bool, transfers: tuple[tuple[str, Collective], ...]
+        self, unit: Unit, computes: Computes, transfers: tuple[tuple[str, Collective], ...]
     ) -> str:
-        key = unit, backward, transfers
+        key = unit, computes, transfers
         if key not in self._units:
-            body = self.body(f"{unit.name}.{'backward' if backward else 'forward'}")
+            body = self.body(f"{unit.name}.{NAMES[computes]}")
             gathered = [each for each in transfers if each[1].kind is CollectiveKind.ALL_GATHER]
             reduced = [each for each in transfers if each not in gathered]
             if self.job.overlap_dp:
@@ -95,8 +98,8 @@ class Passes:
                 exposed(body, gathered)
             self._copy_buckets(body, gathered, reduced)
             if self.job.framework.compiled and self.job.plan.ep > 1:
-                starts = _beside_the_experts(body, starts, backward)
-            (unit.backward if backward else unit.forward)(body)
+                starts = _beside_the_experts(body, starts, computes is not F)
+            unit.write(body, computes)
             if not self.job.overlap_dp:
                 exposed(body, reduced)
             for start in [*starts, *chain(*body.due.values())]:
@@ -113,7 +116,7 @@ class Passes:
 
 
 def _beside_the_experts(body: Body, starts: list[str], backward: bool) -> list[str]:
-    """Deal the experts' gathers over the stretches between all-to-alls, and give the other starts.
+    """Spread the experts' gathers between the all-to-alls, and give the other starts.
 
     A compiled module has each before its matmul. Left free, XLA's scheduler would put them all
     after the last all-to-all, with nothing beside them.

@@ -56,7 +56,7 @@ def buckets(job: Job, units: Iterable[Unit]) -> list[Bucket]:
         copied = holders if job.zero_stage == 0 else ("dp",) if plan.fsdp > 1 else ()
         sharded = (axis for axis in holders if axis not in copied)
         # A compiler moves each of the experts' matrices by itself.
-        pieces = job.model.mlp_matrices if name == "experts" and job.framework.compiled else 1
+        pieces = 2 + job.model.gated_mlp if name == "experts" and job.framework.compiled else 1
         bucket = Bucket(name, weights // pieces, plan.groups(*sharded), plan.groups(*copied))
         found += [bucket] * pieces if weights else []
     return found

@@ -1,90 +1,94 @@
-"""A whole step: one program for each pipeline stage, ending in the optimizer."""
+"""A whole step: one program for each pipeline rank, from its actions to the optimizer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from simulator.graph import NOTHING, Graph, Groups, Kind, Program, Shape, Stage
+from simulator.graph import NOTHING, Graph, Groups, Kind, Program, Role, Shape, Stage
 from simulator.graph.builder import GraphBuilder
-from simulator.workloads.training import sharding
-from simulator.workloads.training.body import Body
-from simulator.workloads.training.handover import Handover
+from simulator.workloads.pipeline.actions import B, F, I, W, check_actions
+from simulator.workloads.pipeline.memory import Peaks, peaks_of
+from simulator.workloads.pipeline.transfers import Task, tasks_of
+from simulator.workloads.training import p2p, sharding
 from simulator.workloads.training.job import Job
-from simulator.workloads.training.passes import Pass, Passes, exposed
-from simulator.workloads.training.pipeline import Slot, most_held, stage_order
-from simulator.workloads.training.units import Unit, chunks_of, local_vocab
+from simulator.workloads.training.passes import NAMES, Pass, Passes, exposed
+from simulator.workloads.training.units import Unit, local_vocab, stages_of, units_of
 
-Turn = tuple[Slot, ...]
+Stages = Sequence[tuple[Unit, ...]]
 
 
 def build_step(job: Job, notes: Sequence[str] = ()) -> Graph:
-    root = GraphBuilder("root", job.plan.devices)
-    passes, chunks, stages = Passes(job, root), chunks_of(job), job.plan.pp
+    root, ranks = GraphBuilder("root", job.plan.devices), job.plan.pp
+    passes, stages = Passes(job, root), stages_of(job, units_of(job))
+    lists = [list(job.schedule(r, ranks, job.interleave, job.microbatches)) for r in range(ranks)]
+    check_actions(lists, len(stages), job.microbatches)
+    peaks = list(map(peaks_of, lists))
     programs = [
         Program(
-            _Stage(passes, stage, chunks[stage::stages]).write(),
-            job.plan.stage_ranks(stage) if stages > 1 else range(job.plan.devices),
+            _Rank(passes, rank, stages, peaks).write(tasks),
+            job.plan.stage_ranks(rank) if ranks > 1 else range(job.plan.devices),
         )
-        for stage in range(stages)
+        for rank, tasks in enumerate(tasks_of(lists))
     ]
+    return replace(graph_of(job, root, programs, notes), name=job.model.name)
+
+
+def graph_of(
+    job: Job, root: GraphBuilder, programs: Sequence[Program], notes: Sequence[str] = ()
+) -> Graph:
     order = Stage.UNSCHEDULED if job.framework.compiled else Stage.FINAL
-    return replace(root.build(programs, order, notes), name=job.model.name)
+    return replace(root.build(programs, order, notes), software=job.software)
 
 
-def pass_of(job: Job, units: tuple[Unit, ...], backward: bool, is_outermost: bool) -> Pass:
-    """Once-a-step traffic runs inside the first and last pass, unless other chunks can hide it."""
-    once = is_outermost and job.overlap_dp and job.interleave == 1
-    if not backward:
-        return Pass(units, False, job.zero_stage == 3 or once)
-    return Pass(units, True, job.zero_stage == 3, sharding.reduces_each_pass(job) or once, once)
+def activation_bytes(peaks: Peaks, stages: Stages) -> int:
+    """The most that a rank holds for backward passes to come."""
+    saved = {stage: sum(unit.saved_bytes for unit in stages[stage]) for stage in peaks.stages}
+    deferred = {stage: sum(unit.deferred_bytes for unit in stages[stage]) for stage in peaks.stages}
+    return peaks.most_bytes(saved, deferred)
 
 
-def activation_bytes(job: Job, stage: int, chunks: Sequence[tuple[Unit, ...]]) -> int:
-    """The most that a stage with these chunks holds for backward passes to come."""
-    saved_bytes = [sum(unit.saved_bytes for unit in chunk) for chunk in chunks]
-    return most_held(stage, job.plan.pp, job.microbatches, job.schedule, saved_bytes)
+def _pairs(tasks: Sequence[Task]) -> Iterator[tuple[Task, ...]]:
+    """A forward pass with the gradients that follow it, so that a steady state becomes a loop."""
+    place = 0
+    while place < len(tasks):
+        kinds = tuple(task.computes for task in tasks[place : place + 3])
+        count = 3 if kinds == (F, I, W) else 2 if kinds[:2] in ((F, B), (F, I), (I, W)) else 1
+        yield tuple(tasks[place : place + count])
+        place += count
 
 
-def _update(body: Body, units: Sequence[Unit]) -> None:
-    """Clip by the norm of all gradients, and take Adam's step."""
-    job, weights = body.job, sharding.shard_weights(body.job, units)
-    gradients, traffic = job.gradient_bytes * weights, job.constants.optimizer_traffic
-    body.kernel("gradient-norm", gradients, 0, traffic)
-    everyone = Groups.strided(job.plan.devices, job.plan.devices)
-    body.exchange("gradient-norm.sum", job.collective("all-reduce", 4, everyone, "f32"), "dp")
-    state = sharding.OPTIMIZER_BYTES * weights
-    body.kernel("optimizer", gradients + state, state + 2 * weights, traffic, shape=NOTHING)
-
-
-class _Stage:
-    def __init__(self, passes: Passes, stage: int, chunks: list[tuple[Unit, ...]]) -> None:
-        self.passes, self.job, self.stage, self.chunks = passes, passes.job, stage, chunks
-        self.units = [unit for chunk in chunks for unit in chunk]
-        self.handover = Handover(self.job, stage)
-        self.body = passes.body(f"stage-{stage}" if self.job.plan.pp > 1 else "step")
-        self._turns: dict[Turn, str] = {}
-        # Once-a-step transfers of an interleaved stage, started and not yet waited for.
+class _Rank:
+    def __init__(self, passes: Passes, rank: int, stages: Stages, peaks: Sequence[Peaks]) -> None:
+        self.passes, self.job, self.stages, self.rank, self.peaks = (
+            passes,
+            passes.job,
+            stages,
+            rank,
+            peaks,
+        )
+        self.own = peaks[rank].stages
+        self.units = [unit for stage in self.own for unit in stages[stage]]
+        self.body = passes.body(f"stage-{rank}" if self.job.plan.pp > 1 else "step")
+        self._written: dict[tuple[Task, ...], str] = {}
+        # With several stages, once-a-step transfers run beside the others' passes.
+        self._interleaves = self.job.overlap_dp and len(self.own) > 1
         self._gathering: dict[int, list[str]] = {}
         self._reducing: list[str] = []
 
-    def write(self) -> str:
-        job, body = self.job, self.body
+    def write(self, tasks: Sequence[Task]) -> str:
+        body = self.body
         self._begin()
-        size_bytes = activation_bytes(job, self.stage, self.chunks)
-        held = body.builder.add(
-            "activations", Kind.CONSTANT, shape=Shape.of_bytes(size_bytes), label="activations"
-        )
-        turns = stage_order(self.stage, job.plan.pp, job.interleave, job.microbatches, job.schedule)
-        self.handover.open(body, turns)
-        for turn, run in groupby(turns):
-            for slot in turn:
-                for start in () if slot.backward else self._gathering.pop(slot.chunk, ()):
-                    body.join(start)
+        shape = Shape.of_bytes(activation_bytes(self.peaks[self.rank], self.stages))
+        held = body.builder.add("activations", Kind.CONSTANT, shape=shape, label="activations")
+        p2p.post_first_receives(body, tasks)
+        for some, run in groupby(_pairs(tasks)):
+            for start in self._gathering.pop(some[0].stage, ()):
+                body.join(start)
             body.needs.append(held)
-            body.run("passes", self._turn(turn), sum(1 for _ in run))
-            if turn[-1].backward and turn[-1].is_outermost and job.interleave > 1:
-                self._reduce_in_background(self.chunks[turn[-1].chunk])
-        self.handover.close(body, self.passes)
+            body.run("passes", self._computation(some), sum(1 for _ in run))
+            if self._interleaves and some[-1].is_outermost and some[-1].computes is not F:
+                self._reducing += self._in_background(self._reductions(self.stages[some[-1].stage]))
+        p2p.finish_sends(body, tasks, self.passes)
         self._end()
         return body.close()
 
@@ -94,16 +98,9 @@ class _Stage:
         for name, size_bytes in state._asdict().items():
             body.builder.parameter(f"{name}.state", size_bytes, label=name.replace("_", " "))
         cleared = state.gradients * (job.microbatches > 1 or job.framework.fuses_accumulation)
-        # Python logs the last step and loads a batch. JAX does that while the GPU still works.
-        host_us = None if job.framework.compiled else job.constants.host_step_us
-        body.kernel("begin", 0, cleared, shape=NOTHING, host_us=host_us)
-        if job.overlap_dp and job.interleave > 1 and job.zero_stage < 3:
-            for number, chunk in enumerate(self.chunks):
-                self._gathering[number] = self._in_background(sharding.gathers(job, chunk))
-
-    def _reduce_in_background(self, chunk: tuple[Unit, ...]) -> None:
-        if self.job.overlap_dp:
-            self._reducing += self._in_background(self._reductions(chunk))
+        body.kernel("begin", 0, cleared, Role.STEP_START, shape=NOTHING)
+        for stage in self.own if self._interleaves and job.zero_stage < 3 else ():
+            self._gathering[stage] = self._in_background(sharding.gathers(job, self.stages[stage]))
 
     def _reductions(self, units: Sequence[Unit]) -> sharding.Transfers:
         return sharding.reductions(self.job, units, not sharding.reduces_each_pass(self.job), True)
@@ -116,27 +113,47 @@ class _Stage:
         ]
 
     def _end(self) -> None:
-        job, body, stages = self.job, self.body, self.job.plan.pp
+        job, body = self.job, self.body
         for start in self._reducing:
             body.join(start)
         if not job.overlap_dp:
             exposed(body, self._reductions(self.units))
-        if job.model.tied_embeddings and stages > 1 and self.stage in (0, stages - 1):
-            ends = Groups(job.plan.stage_pairs(0, stages - 1).members)
+        ends = [
+            r for r, each in enumerate(self.peaks) if {0, len(self.stages) - 1} & {*each.stages}
+        ]
+        if job.model.tied_embeddings and len(ends) == 2 and self.rank in ends:
+            groups = Groups(job.plan.stage_pairs(*ends).members)
             size_bytes = job.gradient_bytes * local_vocab(job) * job.model.hidden
-            exposed(body, [("sum-embeddings", job.collective("all-reduce", size_bytes, ends))])
-        _update(body, self.units)
+            exposed(body, [("sum-embeddings", job.collective("all-reduce", size_bytes, groups))])
+        self._update()
         if not job.overlap_dp and job.zero_stage < 3:
             exposed(body, sharding.gathers(job, self.units))
 
-    def _turn(self, turn: Turn) -> str:
-        if turn not in self._turns:
-            stage = f"stage-{self.stage}." * (self.job.plan.pp > 1)
-            body = self.passes.body(f"{stage}microbatch")
-            for slot in turn:
-                each = pass_of(self.job, self.chunks[slot.chunk], slot.backward, slot.is_outermost)
-                self.handover.receive(body, slot)
-                body.run("backward" if slot.backward else "forward", self.passes.computation(each))
-                self.handover.send(body, slot)
-            self._turns[turn] = body.close()
-        return self._turns[turn]
+    def _update(self) -> None:
+        """Clip by the norm of all gradients, and take Adam's step."""
+        job, body, weights = self.job, self.body, sharding.shard_weights(self.job, self.units)
+        gradients, state = job.gradient_bytes * weights, sharding.OPTIMIZER_BYTES * weights
+        body.kernel("gradient-norm", gradients, 0, Role.OPTIMIZER)
+        everyone = Groups.strided(job.plan.devices, job.plan.devices)
+        body.exchange("gradient-norm.sum", job.collective("all-reduce", 4, everyone, "f32"), "dp")
+        sizes = gradients + state, state + 2 * weights
+        body.kernel("optimizer", *sizes, Role.OPTIMIZER, shape=NOTHING)
+
+    def _computation(self, tasks: tuple[Task, ...]) -> str:
+        if tasks not in self._written:
+            body = self.passes.body(f"stage-{self.rank}." * (self.job.plan.pp > 1) + "microbatch")
+            for task in tasks:
+                p2p.receive(body, task)
+                body.run(NAMES[task.computes], self.passes.computation(self._pass(task)))
+                p2p.send(body, task)
+            self._written[tasks] = body.close()
+        return self._written[tasks]
+
+    def _pass(self, task: Task) -> Pass:
+        """Once-a-step traffic runs inside the first and last pass, unless other stages hide it."""
+        job, units, computes = self.job, self.stages[task.stage], task.computes
+        once = task.is_outermost and job.overlap_dp and not self._interleaves
+        gathers = job.zero_stage == 3 and computes is not W
+        if computes in (F, I):
+            return Pass(units, computes, gathers or once)
+        return Pass(units, computes, gathers, sharding.reduces_each_pass(job) or once, once)

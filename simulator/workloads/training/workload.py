@@ -1,6 +1,5 @@
 """The `workload` section of a training scenario. A key left out takes its framework's default."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field
@@ -10,8 +9,8 @@ from simulator.base.spec import Amount, Count, Spec
 from simulator.hardware.cluster import Cluster
 from simulator.workloads.architecture import Architecture
 from simulator.workloads.parallel import Parallel
+from simulator.workloads.pipeline.registry import SCHEDULES
 from simulator.workloads.training import bounds, checks
-from simulator.workloads.training.constants import constants_for, stored
 from simulator.workloads.training.figures import figures, outside_validation
 from simulator.workloads.training.frameworks import (
     LATEST_YEAR,
@@ -24,7 +23,6 @@ from simulator.workloads.training.frameworks import (
     load_framework,
 )
 from simulator.workloads.training.job import Job
-from simulator.workloads.training.pipeline import spread_layers
 from simulator.workloads.training.recompute import POLICIES
 from simulator.workloads.training.step import build_step
 from simulator.workloads.workload import Built, Workload
@@ -51,6 +49,12 @@ def _lower(name: Any) -> Any:
     return name.lower() if isinstance(name, str) else name
 
 
+def _schedule(name: Any) -> Any:
+    if not isinstance(name, str) or name.lower() not in SCHEDULES:
+        raise InputError(unknown("pipeline schedule", name, SCHEDULES))
+    return name.lower()
+
+
 class Overlap(Spec):
     """Which collectives run beside compute."""
 
@@ -64,7 +68,7 @@ class Overlap(Spec):
 
 
 class Pipeline(Spec):
-    schedule: Annotated[Literal["1f1b", "gpipe"], BeforeValidator(_lower)] = "1f1b"
+    schedule: Annotated[str, BeforeValidator(_schedule)] = "1f1b"
     # The chunks on each stage.
     interleave: Count = 1
     # Of each chunk, in the order that a sequence meets them. By default, as even as can be.
@@ -129,8 +133,8 @@ class Training(Workload):
         """The peak, short of one layer's temporaries. No graph is built."""
         return bounds.memory_bytes(self.job(cluster))
 
-    def job(self, cluster: Cluster, constants: Mapping[str, float] | None = None) -> Job:
-        """With every default taken. `constants` stand in for the fitted ones."""
+    def job(self, cluster: Cluster) -> Job:
+        """With every default taken."""
         framework = load_framework(self.framework, self.software_year)
         model, plan, moe = self.model, self._plan(cluster, framework), self.moe
         attention = self.attention or framework.attention
@@ -143,18 +147,16 @@ class Training(Workload):
         )
         capacity = moe.capacity_factor or (1.0 if dispatch == "einsum" else None)
         policy = framework.selective if self.recompute == "selective" else self.recompute
-        values = constants or stored()["constants"]
         job = Job(
             model=model,
             plan=plan,
             cluster=cluster,
             framework=framework,
-            constants=constants_for(values, framework.stack, attention, cluster),
             seq_len=self.seq_len or min(model.max_seq_len or _USUAL_SEQ_LEN, _USUAL_SEQ_LEN),
             global_batch=self.global_batch or plan.data_ranks * self.micro_batch * fill,
             micro_batch=self.micro_batch,
             precision=self.precision,
-            redone=POLICIES[policy],
+            recomputed=POLICIES[policy],
             attention=attention,
             context_parallel=self.context_parallel or framework.context_parallel,
             sequence_parallel=_or(self.sequence_parallel, framework.sequence_parallel),
@@ -163,9 +165,9 @@ class Training(Workload):
             overlap_tp=_or(self.overlap.tp, framework.overlap_tp) and plan.tp > 1,
             overlap_dp=_or(self.overlap.dp, framework.overlap_dp),
             overlap_pp=_or(self.overlap.pp, framework.overlap_pp and self.pipeline.interleave > 1),
-            schedule=self.pipeline.schedule,
+            schedule=SCHEDULES[self.pipeline.schedule],
             interleave=self.pipeline.interleave if plan.pp > 1 else 1,
-            chunk_layers=self._chunk_layers(plan),
+            stage_layers=self._stage_layers(plan),
             dispatch=dispatch,
             splits_experts=_or(moe.split_by_tp, _splits_experts(model, plan, cluster, framework)),
             expert_load=capacity or min(moe.imbalance, _most_imbalance(model, plan)),
@@ -181,7 +183,7 @@ class Training(Workload):
         axis = framework.data_axis if self.zero_stage is None else "dp"
         return self.parallel.filled(cluster.devices, "fsdp" if self.zero_stage == 3 else axis)
 
-    def _chunk_layers(self, plan: Parallel) -> tuple[int, ...]:
+    def _stage_layers(self, plan: Parallel) -> tuple[int, ...]:
         given, layers = self.pipeline.layers, self.model.layers
         chunks = plan.pp * self.pipeline.interleave if plan.pp > 1 else 1
         if given is None:
@@ -193,6 +195,20 @@ class Training(Workload):
                 key=("pipeline", "layers"),
             )
         return given
+
+
+def spread_layers(layers: int, stages: int) -> tuple[int, ...]:
+    """As evenly as can be. The ends get fewer, since they hold the embedding and the head too."""
+    most = -(-layers // stages)
+    if layers < stages - 2:
+        raise InputError(
+            f"{layers} layers cannot fill {stages} pipeline chunks. Lower pp or the interleave.",
+            key=("parallel", "pp"),
+        )
+    counts = [most] * stages
+    for turn in range(most * stages - layers):
+        counts[turn // 2 if turn % 2 else -1 - turn // 2] -= 1
+    return tuple(counts)
 
 
 def _most_imbalance(model: Architecture, plan: Parallel) -> float:

@@ -1,5 +1,6 @@
 import itertools
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -7,12 +8,12 @@ from hypothesis import strategies as st
 
 import simulator as sim
 from simulator.execution.engine import execute
-from simulator.graph import Attention, Collective, Matmul
+from simulator.graph import Attention, Collective, Matmul, Software
 from simulator.scenario.stages import Stages
 from simulator.workloads.training.figures import model_flops
 from simulator.workloads.training.frameworks import framework_names
-from simulator.workloads.training.pipeline import most_held, spread_layers, stage_order
 from simulator.workloads.training.recompute import POLICIES
+from simulator.workloads.training.workload import spread_layers
 from tests.shared import shared
 
 SMALL = {"name": "llama-3.1-8b", "layers": 8}
@@ -152,16 +153,24 @@ def test_the_ends_of_an_uneven_pipeline_get_fewer_layers():
     assert spread_layers(126, 128) == (0, *[1] * 126, 0)
 
 
-@given(st.integers(1, 5), st.integers(1, 3), st.integers(1, 40), st.data())
-def test_the_activations_held_are_those_of_the_whole_order(stages, chunks, microbatches, data):
-    stage = data.draw(st.integers(0, stages - 1))
-    sizes = data.draw(st.lists(st.integers(1, 3), min_size=chunks, max_size=chunks))
-    held = most = 0
-    for turn in stage_order(stage, stages, chunks, microbatches, "1f1b"):
-        for slot in turn:
-            held += sizes[slot.chunk] * (-1 if slot.backward else 1)
-            most = max(most, held)
-    assert (held, most) == (0, most_held(stage, stages, microbatches, "1f1b", sizes))
+@pytest.mark.parametrize("framework", ["pax", "megatron"])
+def test_a_graph_holds_plain_work_and_only_hardware_adds_to_it(framework, tmp_path):
+    result = run(framework=framework, parallel={"tp": 2, "dp": 2})
+    graph, cluster = result.timeline.schedule.graph, result.timeline.cluster
+    assert all(op.slowdown == 1 and op.host_us is None for op in graph.ops())
+    norm = next(op for op in graph.ops() if op.label == "mlp.norm")
+    assert norm.work.read_bytes == norm.work.written_bytes == norm.shape.size_bytes
+
+    def step_us(graph, truth):
+        return sim.simulate(
+            sim.schedule(graph, cluster, "xla", "as-given"), cluster, truth
+        ).step_time_us
+
+    bare = replace(graph, software=Software())
+    assert step_us(graph, "ring") == step_us(bare, "ring")
+    assert step_us(graph, "hardware") > 1.05 * step_us(bare, "hardware")
+    sim.write_graph(graph, tmp_path / "step.json")
+    assert step_us(sim.load_graph(tmp_path / "step.json"), "hardware") == step_us(graph, "hardware")
 
 
 @st.composite

@@ -1,0 +1,60 @@
+# Written by `python -m tools.refit.training`: the errors with each source left out of the fit,
+# and the range of the runs that they were found on.
+version: 1
+classes:
+  dense, 16-bit:
+    rows: 149
+    measured_over_predicted:
+    - 0.938
+    - 1.149
+  dense, FP8:
+    rows: 43
+    measured_over_predicted:
+    - 0.871
+    - 1.092
+  mixture of experts:
+    rows: 23
+    measured_over_predicted:
+    - 0.816
+    - 1.11
+ranges:
+  GPUs:
+  - 8
+  - 16384
+  sequence length:
+  - 2048
+  - 131072
+  hidden size:
+  - 2048
+  - 25600
+  tokens in a micro-batch:
+  - 2048
+  - 65536
+  tp:
+  - 1
+  - 8
+  pp:
+  - 1
+  - 64
+  cp:
+  - 1
+  - 8
+  ep:
+  - 1
+  - 64
+gpus:
+- a100-sxm-40
+- a100-sxm-80
+- b200
+- gb200
+- h100-sxm
+- h200
+kinds:
+- dense generic
+- dense megatron
+- dense megatron-deepspeed
+- dense pax
+- dense torch
+- dense xla
+- mixture-of-experts megatron
+- mixture-of-experts torch

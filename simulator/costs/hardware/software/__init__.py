@@ -1,0 +1,1 @@
+"""How a real job differs from its kernels and collectives timed alone."""

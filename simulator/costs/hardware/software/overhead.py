@@ -1,0 +1,39 @@
+"""Prices under a software stack."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
+
+from simulator.costs.model import Cost, CostModel
+from simulator.graph import Collective, Kernel, Op
+from simulator.hardware.cluster import Cluster
+
+
+class Overhead(NamedTuple):
+    # Factors on an op's time, and on the bytes that it moves.
+    slowdown: float = 1.0
+    traffic: float = 1.0
+    # None for that of a compiler's runtime.
+    launch_us: float | None = None
+
+
+@dataclass(frozen=True)
+class InSoftware:
+    by_work: ClassVar[bool] = True
+
+    alone: CostModel
+    overhead_of: Callable[[Op, Cluster], Overhead]
+
+    def price(self, op: Op, cluster: Cluster) -> Cost | None:
+        if not op.does_work:
+            return None
+        (slowdown, traffic, launch_us), work = self.overhead_of(op, cluster), op.work
+        if traffic != 1 and isinstance(work, Kernel):
+            read, written = round(work.read_bytes * traffic), round(work.written_bytes * traffic)
+            op = op._replace(work=replace(work, read_bytes=read, written_bytes=written))
+        elif traffic != 1 and isinstance(work, Collective):
+            op = op._replace(work=replace(work, buffer_bytes=round(work.buffer_bytes * traffic)))
+        cost = self.alone.price(op, cluster)
+        if cost and cost.demands and launch_us is not None:
+            cost = replace(cost, demands=replace(cost.demands, launch_us=launch_us))
+        return cost and cost.slowed(slowdown)

@@ -1,0 +1,1 @@
+"""What layers are made of: one file for each block, for training and inference alike."""

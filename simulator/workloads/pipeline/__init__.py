@@ -1,0 +1,1 @@
+"""Pipeline schedules: one file for each, giving a list of actions for each rank."""

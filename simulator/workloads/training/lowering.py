@@ -1,0 +1,42 @@
+"""A block's ops as the parts that training runs."""
+
+from simulator.workloads.blocks.experts import Routed
+from simulator.workloads.blocks.ops import (
+    Activation,
+    Attend,
+    InputNorm,
+    LayerOp,
+    Linear,
+    Norm,
+    Residual,
+    Rotary,
+)
+from simulator.workloads.training.attention import attend
+from simulator.workloads.training.experts import routed
+from simulator.workloads.training.job import Job
+from simulator.workloads.training.linear import linear
+from simulator.workloads.training.parts import Part
+from simulator.workloads.training.pointwise import activation, norm, pointwise, residual
+
+
+def lower(job: Job, op: LayerOp) -> list[Part]:
+    match op:
+        case Linear():
+            return [linear(job, op)]
+        case InputNorm():
+            return [norm(job, op.name)]
+        case Norm():
+            rows = job.tokens if op.per_head else job.own_tokens
+            return [norm(job, op.name, 2 * rows * op.width)]
+        case Residual():
+            return [residual(job, op.name)]
+        case Activation():
+            return [activation(job, op, job.tokens)]
+        case Rotary():
+            size = 2 * job.tokens * op.width
+            return [pointwise(job, op.name, (size, size), (size, size), fusion="rotary")]
+        case Attend():
+            return attend(job, op)
+        case Routed():
+            return routed(job, op)
+    raise TypeError(f"training has no kernels for {op}")
