@@ -90,7 +90,7 @@ def module(ranks):
         results.append(f"r{index}")
     add = "add {\n a = bf16[] parameter(0)\n b = bf16[] parameter(1)\n ROOT s = bf16[] add(a, b)\n}"
     body = "\n ".join([*lines, f"ROOT out = tuple({', '.join(results)})"])
-    return f"HloModule cases, num_partitions={ranks}\n{add}\nENTRY main {{\n {body}\n}}\n"
+    return f"HloModule jit_cases, num_partitions={ranks}\n{add}\nENTRY main {{\n {body}\n}}\n"
 
 
 def main():

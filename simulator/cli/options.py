@@ -25,11 +25,12 @@ Set = Annotated[
 ]
 
 
-def _load_plugins(paths: list[Path] | None) -> None:
+def _load_plugins(paths: list[Path] | None) -> list[Path]:
     for path in paths or ():
         from simulator.scenario.plugins import load_plugin
 
         load_plugin(path)
+    return paths or []
 
 
 Plugin = Annotated[

@@ -5,6 +5,7 @@ kernel's whole-number arithmetic, for a sample of the grid's programs at once.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -57,7 +58,10 @@ def cost_estimate(call: Mapping[str, Any]) -> dict[str, int] | None:
         counter.run(call["jaxpr"], [], np.ones(len(sample)))
     except _UnknownError:
         return None
-    return {"flops": round(counter.flops * programs / len(sample))} if counter.flops else None
+    if not counter.flops:
+        return None
+    bits = max(counter.by_bits, key=counter.by_bits.__getitem__)
+    return {"flops": round(counter.flops * programs / len(sample)), "input_bits": bits}
 
 
 class _Counter:
@@ -65,7 +69,12 @@ class _Counter:
 
     def __init__(self, axes: Sequence[tuple[Any, int]]) -> None:
         self._axes = axes
-        self.flops = 0.0
+        # FLOPs by the width of the matmul's inputs.
+        self.by_bits: dict[int, float] = defaultdict(float)
+
+    @property
+    def flops(self) -> float:
+        return sum(self.by_bits.values())
 
     def run(self, jaxpr: Any, arguments: Sequence[Any], runs: Any) -> list[Any]:
         """`runs` is how often each program gets here."""
@@ -87,7 +96,9 @@ class _Counter:
         if name == "dot_general":
             (contracted, _), _ = parameters["dimension_numbers"]
             depth = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
-            self.flops += 2 * depth * math.prod(equation.outvars[0].aval.shape) * float(runs.sum())
+            bits = 8 * max(each.aval.dtype.itemsize for each in equation.invars)
+            results = math.prod(equation.outvars[0].aval.shape) * float(runs.sum())
+            self.by_bits[bits] += 2 * depth * results
         elif name in ("program_id", "num_programs"):
             return [self._axes[parameters["axis"]][name == "num_programs"]]
         elif name in _ARITHMETIC:

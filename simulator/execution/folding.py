@@ -46,7 +46,7 @@ def fold(graph: Graph, slowdowns: Mapping[int, float], apart: bool = False) -> F
     traits: list[Hashable] = list(range(graph.devices) if apart else program_of)
     for rank, slowdown in slowdowns.items():
         traits[rank] = traits[rank], slowdown
-    all_groups = {op.work.groups: None for op in graph.ops() if isinstance(op.work, Collective)}
+    all_groups = {op.work.meets: None for op in graph.ops() if isinstance(op.work, Collective)}
     role_of, met = _refine(_numbered(traits), list(all_groups))
     first_rank = dict(zip(reversed(role_of), reversed(range(graph.devices)), strict=True))
     counts = Counter(role_of)

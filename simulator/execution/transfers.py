@@ -69,12 +69,12 @@ class Fabric:
         return self._line_of[key]
 
     def _find_line(self, role: int, work: Work | None) -> _Line | None:
-        if not isinstance(work, Collective) or (work.groups, role) not in self._parties:
+        if not isinstance(work, Collective) or (work.meets, role) not in self._parties:
             return None
-        party = self._parties[work.groups, role]
+        party = self._parties[work.meets, role]
         # Between programs a send meets a recv. In one program, every rank runs both.
         kind = work.kind if self._one_program or not work.kind.is_pairwise else None
-        key = work.groups, work.channel, kind, party
+        key = work.meets, work.channel, kind, party
         return self._lines.setdefault(key, _Line(dict.fromkeys(party, 0), []))
 
     def arrive(self, meeting: Meeting, streams: "Streams", transfer: Transfer) -> None:

@@ -69,3 +69,10 @@ class Groups:
     def __str__(self) -> str:
         count = len(self.members)
         return f"{count} pairs" if self.are_pairs else f"{count} × {self.size}"
+
+
+@lru_cache(maxsize=256)
+def joined(several: tuple[Groups, ...]) -> Groups:
+    """Ranks that share a group, directly or through others."""
+    links = ((ranks[0], rank) for groups in several for ranks in groups.members for rank in ranks)
+    return Groups(Groups.pairs(links).parties)

@@ -6,7 +6,7 @@ Work is hashable, so the many like ops of a model are priced once.
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from simulator.graph.groups import Groups
+from simulator.graph.groups import Groups, joined
 from simulator.graph.shapes import dtype_bits
 
 
@@ -174,6 +174,11 @@ class Collective:
         return (
             (replace(self, grouped_with=()), *self.grouped_with) if self.grouped_with else (self,)
         )
+
+    @property
+    def meets(self) -> Groups:
+        """The ranks that wait for each other, in any collective of the launch."""
+        return joined(tuple(m.groups for m in self.members)) if self.grouped_with else self.groups
 
     @property
     def group_size(self) -> int:

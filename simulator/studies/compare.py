@@ -61,11 +61,10 @@ def compare(
     """Estimators × truths. By default, those that the scenario varies, or else the usual ones."""
     stages = Stages()
     scenario, _ = adjusted(load_scenario(target, overrides), stages)
-    settings = scenario.settings
     estimators = _chosen(scenario, "estimator", estimators, ESTIMATORS)
     truths = _chosen(scenario, "truth", truths, ())
-    is_final = stages.job(scenario).graph.stage is Stage.FINAL
-    asked = settings.scheduler.name
+    graph = stages.job(scenario).graph
+    is_final, asked = graph.stage is Stage.FINAL, scenario.for_graph(graph).settings.scheduler.name
     scheduler = DEFAULT_SCHEDULER if asked is None or asked in BLIND_SCHEDULERS else asked
     baselines = BLIND_SCHEDULERS if is_final or asked == "as-given" else BLIND_SCHEDULERS[:1]
     variants = [

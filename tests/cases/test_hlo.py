@@ -1,7 +1,11 @@
 """Inputs after real files and public reports, each of which once gave a wrong answer."""
 
+from dataclasses import replace
+
 import pytest
 
+import simulator as sim
+from simulator.graph import CollectiveKind, Groups
 from tests.cli.helpers import lhsim
 from tests.shared import CASES
 
@@ -83,3 +87,15 @@ def test_typos_and_retired_flags_abort_xla():
     warnings = " ".join(run("flags-that-abort-xla/r20.yaml")["warnings"])
     assert "retired" in warnings
     assert "did you mean --xla_gpu_enable_pipelined_all_gather?" in warnings
+
+
+def test_a_group_waits_for_the_ranks_of_all_its_collectives():
+    builder = sim.GraphBuilder(devices=4)
+    inside, across = (
+        sim.Collective(CollectiveKind.ALL_REDUCE, 8, Groups.strided(4, 2, stride))
+        for stride in (1, 2)
+    )
+    first = builder.kernel("first", time="1 ms")
+    builder.done("done", builder.start("group", replace(inside, grouped_with=(across,)), first))
+    slow = {"execution.stragglers": {0: 3}}
+    assert min(rank.end_us for rank in sim.run(builder.build(), slow).timeline.ranks) > 3000

@@ -87,3 +87,11 @@ def test_a_scenario_cannot_load_one(tmp_path):
         (path := tmp_path / "job.yaml").write_text(f"workload: fsdp_layer\n{key}: ./mine.py")
         assert lhsim("run", path).refusal
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_truth_that_declines_all_is_explained_as_hardware():
+    usual, declining = (
+        sim.explain("mixtral_8x7b_2x8_scan", overrides={"truth": truth}).to_dict()["what_if"]
+        for truth in ("hardware", "declines")
+    )
+    assert usual == declining

@@ -1,10 +1,12 @@
 import pytest
 
+import simulator as sim
 from simulator.base.errors import InputError
 from simulator.costs.registry import load_cost_model
 from simulator.scenario.overrides import apply_overrides
 from simulator.scenario.xla_flags import read_xla_flags
 from simulator.scheduling.settings import SchedulerSettings
+from tests.shared import BUILDS
 
 LHS = "--xla_gpu_enable_latency_hiding_scheduler"
 SOL = "--xla_gpu_enable_analytical_sol_latency_estimator"
@@ -120,6 +122,10 @@ SLOP = "--xla_gpu_memory_limit_slop_factor"
         f"UNUSED={SLOP}=5\nXLA_FLAGS={SLOP}=70",
         f"os.environ['XLA_FLAGS'] = '{SLOP}=70'",
         f'XLA_FLAGS: "{SLOP}=70"',
+        f'export XLA_FLAGS="{SLOP}=5" && export XLA_FLAGS="$XLA_FLAGS {SLOP}=70"',
+        f"os.environ['XLA_FLAGS'] = (\n    '--xla_dump_to=d '\n    '{SLOP}=70'\n)",
+        f'N=70\nXLA_FLAGS=${{BASE:-"--xla_dump_to=d {SLOP}=${{N}}"}}',
+        f"export XLA_FLAGS={SLOP}=70\npython train.py --lr=3",
     ],
 )
 def test_flags_are_read_in_the_forms_that_people_keep_them_in(text):
@@ -148,3 +154,23 @@ def test_what_xla_cannot_parse_aborts_it(flag):
 
 def test_from_0_11_on_the_schedulers_flag_switches_it_off():
     assert read_xla_flags(f"{LHS}=false", ["0.11.2"]).settings == {"scheduler.name": "as-given"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"export XLA_FLAGS=--xla_dump_to=d {SLOP[1:]}=70 --xla_dump_hlo_as_text",
+        f'export XLA_FLAGS="--xla_dump_to=d {SLOP[1:]}=70"',
+        f"export XLA_FLAGS=--xla_dump_to=d python train.py {SLOP}=70",
+        "memory_limit_slop_factor=50",
+    ],
+)
+def test_no_word_is_dropped_in_silence(text):
+    with pytest.raises(InputError, match=r"is not a flag|outside XLA_FLAGS"):
+        read_xla_flags(text)
+
+
+def test_compare_reads_the_flags_as_the_modules_release_does():
+    module = BUILDS / "0.12.1/llama_fsdp_4layer_1x8.b200.lhs_sol.before_lhs.hlo.gz"
+    rows = sim.compare(module, ["xla"], overrides={"xla_flags": f"{LHS}=false"}).rows
+    assert [row.scheduler for row in rows] == ["sync", "as-given", "lhs"]

@@ -151,7 +151,8 @@ def _priced_twice(
 
 
 def _cost_errors(ops: Sequence[PricedTwice]) -> dict[str, float | None]:
-    working = [each for each in ops if each.op.does_work]
+    # XLA's timeline lacks the latency of its own all-reduce kernels.
+    working = [each for each in ops if each.op.does_work and not each.op.is_collective_fusion]
     fusions = [
         each
         for each in working

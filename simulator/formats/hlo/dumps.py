@@ -64,11 +64,15 @@ def pick_with_note(folder: PathLike, read: Callable[[Path], Graph]) -> tuple[Gra
     steps = [each for each in by_size if len(best) > 1 and _OF_A_STEP.search(read_bytes(each.path))]
     first, *others = steps[:_MOST_READ] or by_size[:1]
     graphs, unread = {first: read(first.path)}, ""
+    if len(steps) > _MOST_READ:
+        unread = (
+            f" Only the {_MOST_READ} longest of {len(steps)} that could be a step were compared."
+        )
     for each in others:
         try:
             graphs[each] = read(each.path)
         except InputError:
-            unread = f" {each.path.name} could not be read, and was left out."
+            unread += f" {each.path.name} could not be read, and was left out."
     chosen = max(graphs, key=lambda each: _work(graphs[each]))
     which = f"the busiest of its {len(best)} modules" if len(best) > 1 else "its only module"
     stage = f", {_STAGES[chosen.rank][1]}" if chosen.rank < len(_STAGES) else ""

@@ -165,7 +165,9 @@ class Module:
             span = self._cut_computation(at)
             at = span.end + 1
             if not text.startswith("\n\n%", at):
-                at = scan_attributes(text, at)[1]
+                attributes, at = scan_attributes(text, at)
+                for key in attributes.keys() - {"execution_thread"}:
+                    self.unknown_attributes[key] = self.line_at(span.end)
         # XLA then takes the last computation. But it prints an ENTRY, and a header like this.
         if not self.entry and self.spans and not self.attributes:
             self.entry, self.entry_is_assumed = next(reversed(self.spans)), True

@@ -138,4 +138,4 @@ class _Walk:
 
 def _meeting(transfer: Transfer) -> tuple[float, object]:
     work = transfer.step.op.work
-    return transfer.start_us, (work.groups, work.channel) if isinstance(work, Collective) else None
+    return transfer.start_us, (work.meets, work.channel) if isinstance(work, Collective) else None

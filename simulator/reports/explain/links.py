@@ -40,12 +40,13 @@ def _uses(entry: Entry, cluster: Cluster) -> Iterator[LinkUse]:
         yield from entry.cost.demands.links
     elif isinstance(work, HostCopy):
         yield LinkUse(cluster.host_link.name, work.size_bytes, time_us)
-    elif isinstance(work, Collective) and work.group_size > 1:
-        whole = work.kind.is_pairwise or work.kind.has_root
-        share = 1.0 if whole else 1 - 1 / work.group_size
-        passes = 2 if work.kind is CollectiveKind.ALL_REDUCE else 1
-        link = cluster.slowest_link(work.groups)
-        yield LinkUse(link.name, passes * share * work.buffer_bytes, time_us)
+    elif isinstance(work, Collective):
+        for each in (each for each in work.members if each.group_size > 1):
+            whole = each.kind.is_pairwise or each.kind.has_root
+            share = 1.0 if whole else 1 - 1 / each.group_size
+            passes = 2 if each.kind is CollectiveKind.ALL_REDUCE else 1
+            link, busy_us = cluster.slowest_link(each.groups), time_us / len(work.members)
+            yield LinkUse(link.name, passes * share * each.buffer_bytes, busy_us)
 
 
 def _directions(entry: Entry) -> tuple[bool, ...]:

@@ -82,7 +82,7 @@ def work_of(op: Op) -> str:
 
 def size_of(op: Op) -> int:
     if isinstance(op.work, Collective):
-        return op.work.buffer_bytes
+        return sum(each.buffer_bytes for each in op.work.members)
     return op.work.size_bytes if isinstance(op.work, HostCopy) else 0
 
 
@@ -90,8 +90,13 @@ def route_of(op: Op, cluster: Cluster) -> str:
     """Whom a transfer joins, and over what: "8 GPUs, nvlink"."""
     if not isinstance(op.work, Collective):
         return "host" if isinstance(op.work, HostCopy) else op.stream
-    who = "pairs" if op.work.groups.are_pairs else f"{op.work.group_size:,} GPUs"
-    return f"{who}, {cluster.slowest_link(op.work.groups).name}"
+    return " + ".join(
+        dict.fromkeys(
+            f"{'pairs' if groups.are_pairs else f'{groups.size:,} GPUs'}, "
+            + cluster.slowest_link(groups).name
+            for groups in (each.groups for each in op.work.members)
+        )
+    )
 
 
 def clipped(text: str, most: int = 44) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from simulator.base.units import format_bytes, format_us
 from simulator.costs.model import Cost
 from simulator.costs.prices import Prices
+from simulator.costs.registry import is_bundled, load_cost_model
 from simulator.execution.engine import execute
 from simulator.execution.timeline import Timeline
 from simulator.graph import Collective, HostCopy, Kind, Op
@@ -89,7 +90,9 @@ class WhatIfs:
         name = {} if self._is_scheduled else {"name": DEFAULT_SCHEDULER}
         scheduler = settings.scheduler.model_copy(update=name | changes)
         streams = streams or settings.execution.comm_streams
-        estimator = settings.truth if perfect else settings.estimator
+        # Loaded as a truth, a plugin keeps the truth's prices for the ops that it declines.
+        truth = settings.truth if is_bundled(settings.truth) else load_cost_model(settings.truth)
+        estimator = truth if perfect else settings.estimator_for(graph)
         schedule = self._stages.schedule(graph, cluster, scheduler, estimator, streams)
         execution = settings.execution.model_copy(update={"comm_streams": streams})
         if execution == settings.execution and _run_alike(schedule, timeline.schedule):

@@ -1,5 +1,6 @@
 import pytest
 
+import simulator as sim
 from simulator.formats.hlo import parse_hlo
 from simulator.graph import Alias, Attention, Kind, Matmul
 from tests.formats.hlo.modules import ADD, COMPILED, by_name, module, ops_of
@@ -206,3 +207,15 @@ def test_a_matmul_that_no_price_covers_is_reported(root, warns):
       d = f32[8,8] async-done(s)"""
     notes = parse_hlo(module(entry, before=body)).notes
     assert any(note.endswith("too short: s.") for note in notes) == warns
+
+
+@pytest.mark.parametrize("mask", ["pred", "f32"])
+def test_a_mask_does_not_set_the_rate_of_a_kernel_with_an_estimate(mask, tmp_path):
+    (tmp_path / "m.hlo").write_text(f"""HloModule m
+ENTRY main {{
+  q = bf16[16,8192,128] parameter(0)
+  k = bf16[16,8192,128] parameter(1)
+  m = {mask}[8192,8192] parameter(2)
+  ROOT o = bf16[16,8192,128] custom-call(q, k, m), custom_call_target="mosaic_gpu_v2", frontend_attributes={{cost_estimate={{"flops": 1000}}}}
+}}""")  # noqa: E501
+    assert sim.load_graph(tmp_path / "m.hlo").entry.ops[-1].work.tensor_dtype == "bf16"
