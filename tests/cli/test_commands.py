@@ -179,4 +179,5 @@ def imported_by(*arguments):
 
 def test_heavy_libraries_stay_off_the_quick_paths():
     assert not imported_by("--help") & {"pydantic", "numpy", "simpy", "yaml"}
-    assert not imported_by("run", SCAN) & {"scipy", "networkx", "numba", "matplotlib"}
+    heavy = {"scipy", "networkx", "numba", "matplotlib", "google.protobuf"}
+    assert not imported_by("run", SCAN) & heavy

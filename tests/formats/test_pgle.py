@@ -51,11 +51,11 @@ def test_the_binary_form_is_protobufs_wire_format(tmp_path):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("p.pbtxt", b'\ncosts { name: "a" cost_us: 1', ":2: the profile ends"),
-        ("p.pbtxt", b'costs { name: "a" cost: 1 }', ':1: unknown field "cost"'),
-        ("p.pbtxt", b'costs { name: "a" cost_us: -1 }', "0 or more"),
+        ("p.pbtxt", b'\ncosts { name: "a" cost_us: 1', ':2: .*Expected "}"'),
+        ("p.pbtxt", b'costs { name: "a" cost: 1 }', ':1: .*no field named "cost"'),
+        ("p.pbtxt", b'costs { name: "a" cost_us: -1 }', "cost a needs .* 0 or more"),
         ("p.pbtxt", b'costs { name: "a" cost_us: nan }', "0 or more"),
-        ("p.pbtxt", b'costs { name: "a" cost_us: 1,5 }', "unknown field"),
+        ("p.pbtxt", b'costs { name: "a" cost_us: 1,5 }', 'no field named "5"'),
         ("p.pbtxt", b"", "holds no costs"),
         ("p.pb", b"\x0a\x0c\x0a\x01a\x11\x00", "truncated"),
     ],

@@ -7,7 +7,7 @@ write them, or as they stand in its sources.
 
 import math
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
 from simulator.base import limits
 from simulator.base.errors import InputError
@@ -20,40 +20,28 @@ from simulator.formats.measurements.records import (
     gpu_of_arch,
     parse_matmul,
 )
+from simulator.formats.protos import Message, parse_text
 from simulator.graph import CollectiveKind, dtype_bits
 
-_TOKEN = re.compile(r'#.*|\n|"(?:[^"\\\n]|\\.){0,9999}"|[\w.+-]+|[{}<>\[\]]')
 _START = re.compile(r"^[ \t]*entries[ \t]*:?[ \t]*[{<]", re.MULTILINE)
-
-
-@dataclass
-class _Message:
-    path: PathLike
-    line: int
-    values: dict[str, list[str]] = field(default_factory=dict)
-    parts: dict[str, list["_Message"]] = field(default_factory=dict)
-
-    def each(self, *names: str) -> list["_Message"]:
-        found = [self]
-        for name in names:
-            found = [part for message in found for part in message.parts.get(name, ())]
-        return found
-
-    def text(self, name: str) -> str:
-        return self.values.get(name, [""])[-1].strip('"')
-
-    def counts(self, name: str) -> list[int]:
-        values = self.values.get(name, [])
-        if not all(re.fullmatch(r"[0-9]{1,19}", value) for value in values):
-            raise InputError(f"`{name}` must be a whole number.", self.path, self.line)
-        return list(map(int, values))
-
-    def count(self, name: str) -> int:
-        """Above zero. A proto leaves a zero out."""
-        value = (self.counts(name) or [0])[-1]
-        if not value:
-            raise InputError(f"this entry needs `{name}`, above zero.", self.path, self.line)
-        return value
+_TABLE = """
+Table { repeated Device entries }
+Device { string key; Entries value }
+Entries { repeated Entry entries }
+Entry {
+  Op instruction; uint64 network_throughput_bytes_per_sec;
+  uint64 b; uint64 m; uint64 n; uint64 k; repeated Rate flops
+}
+Rate { string key; uint64 value }
+Op {
+  string opcode; Shape shape; repeated Pair source_target_pairs; Op collective_device_list;
+  Iota iota_replica_group_list; Iota iota_collective_device_list; repeated Group replica_groups
+}
+Shape { string element_type; repeated uint64 dimensions; repeated Shape tuple_shapes }
+Pair { uint64 source; uint64 target }
+Iota { uint64 num_devices_per_group }
+Group { repeated uint64 replica_ids }
+"""
 
 
 def is_xla_perf_table(text: str) -> bool:
@@ -61,15 +49,20 @@ def is_xla_perf_table(text: str) -> bool:
 
 
 def read_xla_perf_table(text: str, path: PathLike) -> Measurements:
+    text = _table_in(text)
+    table = parse_text(_TABLE, text, path, "Is the file cut short?", whole=False)
+    entry_lines, rate_lines = _lines_of("entries", text), _lines_of("flops", text)
     found = Measurements("XLA perf table", [], [], [])
     skipped = 0
-    for device in _parse(text, path).each("entries"):
-        gpu = gpu_of_arch(device.text("key"))
-        for entry in device.each("value", "entries"):
+    for device in table.entries:
+        gpu, line = gpu_of_arch(device.key), next(entry_lines, 1)
+        for entry in device.value.entries:
+            line = next(entry_lines, line)
             try:
-                matmuls, collective = _matmuls(entry, gpu), _collective(entry, gpu)
+                matmuls = [_matmul(entry, r, gpu, next(rate_lines, line)) for r in entry.flops]
+                collective = _collective(entry, gpu, line)
             except InputError as error:
-                raise InputError(error.problem, path, error.line or entry.line) from None
+                raise InputError(error.problem, path, line) from None
             found.matmuls.extend(matmuls)
             found.collectives.extend([collective] if collective else [])
             skipped += not (matmuls or collective)
@@ -80,74 +73,62 @@ def read_xla_perf_table(text: str, path: PathLike) -> Measurements:
     return found
 
 
-def _matmuls(entry: _Message, gpu: str) -> list[MatmulTime]:
-    times = []
-    for rate in entry.each("flops"):
-        m, n, k, batch = map(entry.count, "mnkb")
-        work = parse_matmul(m, n, k, batch, rate.text("key"))
-        times.append(MatmulTime(rate.line, work, work.flops / rate.count("value") * 1e6, gpu))
-    return times
+def _table_in(text: str) -> str:
+    """Without the C++ source or the page around it. The lines stay, so that their numbers do."""
+    at = start.start() if (start := _START.search(text)) else 0
+    text = "\n" * text.count("\n", 0, at) + text[at:].partition(')pb"')[0]
+    end = max(text.rfind("}"), text.rfind(">")) + 1
+    text = text if "{" in text[end:] else text[:end]
+    # Dtypes are read by name, as each release adds some. An op's own `flops` is no table of rates.
+    return re.sub(r"(element_type\s*:\s*)(\w+)", r'\1"\2"', re.sub(r"flops *: *\d+", "", text))
 
 
-def _collective(entry: _Message, gpu: str) -> CollectiveTime | None:
-    op = next(iter(entry.each("instruction")), None)
-    kind = op and find_kind(op.text("opcode").removesuffix("-start"))
-    if not (op and kind and "network_throughput_bytes_per_sec" in entry.values):
+def _lines_of(field: str, text: str) -> Iterator[int]:
+    """Where each message of a field opens. A parsed message does not know."""
+    opening = re.compile(rf"\b{field}[\s:]*(?:[{{<]|$)")
+    for number, line in enumerate(text.split("\n"), 1):
+        if field in line:
+            yield from (number for _ in opening.findall(line.partition("#")[0]))
+
+
+def _positive(message: Message, field: str) -> int:
+    """A proto leaves a zero out."""
+    if not getattr(message, field):
+        raise InputError(f"this entry needs `{field}`, above zero.")
+    return int(getattr(message, field))
+
+
+def _matmul(entry: Message, rate: Message, gpu: str, line: int) -> MatmulTime:
+    m, n, k, batch = (_positive(entry, side) for side in "mnkb")
+    work = parse_matmul(m, n, k, batch, rate.key)
+    return MatmulTime(line, work, work.flops / _positive(rate, "value") * 1e6, gpu)
+
+
+def _collective(entry: Message, gpu: str, line: int) -> CollectiveTime | None:
+    op = entry.instruction
+    kind = find_kind(op.opcode.removesuffix("-start"))
+    if not (kind and entry.HasField("network_throughput_bytes_per_sec")):
         return None
-    arrays = op.each("shape", "tuple_shapes") or op.each("shape")
     size_bytes = sum(
-        math.prod(array.counts("dimensions")[:64])
-        * dtype_bits(array.text("element_type").lower())
-        // 8
-        for array in arrays
+        math.prod(array.dimensions[:64]) * dtype_bits(array.element_type.lower()) // 8
+        for array in op.shape.tuple_shapes or [op.shape]
     )
     ranks = _ranks(op)
     size_bytes *= ranks if kind is CollectiveKind.REDUCE_SCATTER else 1
     if not 0 < size_bytes <= limits.MAX_RANKS << 32:
         raise InputError("this entry's shape has no size that a collective could have.")
-    time_us = size_bytes / entry.count("network_throughput_bytes_per_sec") * 1e6
-    return CollectiveTime(entry.line, kind, size_bytes, time_us, ranks, gpu=gpu)
+    time_us = size_bytes / _positive(entry, "network_throughput_bytes_per_sec") * 1e6
+    return CollectiveTime(line, kind, size_bytes, time_us, ranks, gpu=gpu)
 
 
-def _ranks(op: _Message) -> int:
-    if pairs := op.each("source_target_pairs"):
-        ends = [pair.counts(end) or [0] for pair in pairs for end in ("source", "target")]
-        return len({end[0] for end in ends})
-    for holder in (*op.each("collective_device_list"), op):
-        iotas = holder.each("iota_replica_group_list") + holder.each("iota_collective_device_list")
-        if iotas:
-            return iotas[0].count("num_devices_per_group")
-        if groups := holder.each("replica_groups"):
-            return len(groups[0].counts("replica_ids"))
+def _ranks(op: Message) -> int:
+    if pairs := op.source_target_pairs:
+        return len({end for pair in pairs for end in (pair.source, pair.target)})
+    for holder in (op.collective_device_list, op):
+        for iota in filter(
+            holder.HasField, ["iota_replica_group_list", "iota_collective_device_list"]
+        ):
+            return _positive(getattr(holder, iota), "num_devices_per_group")
+        if holder.replica_groups:
+            return len(holder.replica_groups[0].replica_ids)
     raise InputError("this entry has no replica groups.")
-
-
-def _parse(text: str, path: PathLike) -> _Message:
-    start = _START.search(text)
-    at = start.start() if start else 0
-    line = text.count("\n", 0, at) + 1
-    stack, name, in_list = [_Message(path, line)], "", False
-    # In a C++ source, the table ends with its raw string.
-    for token in _TOKEN.findall(text[at:].partition(')pb"')[0]):
-        if token == "\n" or token[0] == "#":
-            line += token == "\n"
-        elif token in "{<":
-            stack.append(_Message(path, line))
-            stack[-2].parts.setdefault(name, []).append(stack[-1])
-            name = ""
-            if len(stack) > limits.MAX_NESTING:
-                raise InputError(f"nested over {limits.MAX_NESTING} levels deep.", path, line)
-        elif token in "}>":
-            if len(stack) == 1:
-                raise InputError("this brace closes nothing.", path, line)
-            stack.pop()
-        elif token in "[]":
-            in_list, name = token == "[", name if token == "[" else ""
-        elif name:
-            stack[-1].values.setdefault(name, []).append(token)
-            name = name if in_list else ""
-        else:
-            name = token
-    if len(stack) > 1:
-        raise InputError("this brace is never closed. Is the file cut short?", path, stack[-1].line)
-    return stack[0]

@@ -23,7 +23,6 @@ from simulator.formats.traces.recording import (
     in_launch_order,
 )
 from simulator.formats.traces.waits import Waits
-from simulator.formats.wire import WireError
 from simulator.graph import CollectiveKind, HostCopy, Kernel, Matmul
 
 _HOST = "host"
@@ -38,10 +37,7 @@ GroupRanks = Mapping[str, tuple[int, ...]]
 
 def read_chakra(data: bytes, rank: int | None, groups: GroupRanks) -> Recording:
     """`groups` are those of the communicator file beside it, if there is one."""
-    try:
-        nodes = decode_nodes(data)
-    except WireError:
-        raise InputError("not a Chakra execution trace, or truncated. Copy it again.") from None
+    nodes = decode_nodes(data)
     if not any(_stream(node) not in (None, _HOST) for node in nodes):
         raise InputError(
             "this trace holds no GPU ops, so there is no step to replay. Link the execution trace "

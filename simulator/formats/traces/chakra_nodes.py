@@ -1,18 +1,21 @@
 """Chakra's execution trace on the wire: a GlobalMetadata, then Nodes, each after its length.
 
-Field numbers are those of MLCommons' et_def.proto. docs/traces.md says why its library is not used.
+Fields are those of MLCommons' et_def.proto. docs/traces.md says why its library is not used.
 """
 
+import io
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import lru_cache
-from itertools import starmap
 
-from simulator.formats import wire
+from google.protobuf import proto
+from google.protobuf.message import DecodeError
+
+from simulator.base.errors import InputError
+from simulator.formats.protos import Message, bytes_of, message_class, text_of
 from simulator.graph import CollectiveKind
 
-SCHEMA_VERSION = "0.0.4"
+SCHEMA_VERSION = b"0.0.4"
 # After the prefix of the ranks' files, the name of the file of communicator groups.
 GROUPS_SUFFIX = ".comm_groups.json"
 
@@ -43,14 +46,27 @@ KINDS = {number: kind for kind, number in COMM_TYPES.items()} | {
     9: CollectiveKind.ALL_REDUCE,
 }
 
-_INT32, _INT64, _UINT32, _UINT64, _BOOL, _STRING = 7, 9, 11, 13, 27, 29
+_METADATA = "GlobalMetadata { bytes version = 1 }"
+_NODE = """
+Node {
+  uint64 id = 1; bytes name = 2; uint64 type = 3;
+  repeated uint64 ctrl_deps = 4; repeated uint64 data_deps = 5;
+  uint64 start_time_micros = 6; uint64 duration_micros = 7;
+  IOInfo inputs = 8; IOInfo outputs = 9; repeated Attribute attr = 10
+}
+IOInfo { bytes values = 1 }
+Attribute {
+  bytes name = 1; int32 int32_val = 7; int64 int64_val = 9; uint32 uint32_val = 11;
+  uint64 uint64_val = 13; bool bool_val = 27; bytes string_val = 29
+}
+"""
 # The type in which ASTRA-sim's feeder looks for each attribute that we write.
 _ATTRIBUTE_FIELDS = {
-    **dict.fromkeys(["comm_src", "comm_dst", "comm_tag"], _INT32),
-    **dict.fromkeys(["comm_type", "comm_size", "num_ops", "stream"], _INT64),
-    "tensor_size": _UINT64,
-    "is_cpu_op": _BOOL,
-    "pg_name": _STRING,
+    **dict.fromkeys(["comm_src", "comm_dst", "comm_tag"], "int32_val"),
+    **dict.fromkeys(["comm_type", "comm_size", "num_ops", "stream"], "int64_val"),
+    "tensor_size": "uint64_val",
+    "is_cpu_op": "bool_val",
+    "pg_name": "string_val",
 }
 
 
@@ -69,50 +85,58 @@ class Node:
 
     def number(self, name: str) -> int | None:
         value = self.attributes.get(name)
-        return value if isinstance(value, int) and value < 1 << 62 else None
+        return value if isinstance(value, int) and 0 <= value < 1 << 62 else None
 
 
 def decode_nodes(data: bytes) -> list[Node]:
-    messages = wire.sized_messages(data[1:] if data.startswith(b"\0") else data)
-    if not data.startswith(b"\0"):
-        next(messages, None)
-    return list(map(_node, messages))
+    stream, nodes = io.BytesIO(data), []
+    try:
+        proto.parse_length_prefixed(message_class(_METADATA), stream)
+        while (message := proto.parse_length_prefixed(message_class(_NODE), stream)) is not None:
+            # Each byte of a hole in the file would pass for a node.
+            if not message.ByteSize():
+                raise DecodeError
+            nodes.append(_node(message))
+    except (DecodeError, ValueError, OverflowError):
+        raise InputError("not a Chakra execution trace, or truncated. Copy it again.") from None
+    return nodes
 
 
-def _node(message: wire.Message) -> Node:
+def _node(message: Message) -> Node:
     return Node(
-        message.number(1),
-        message.text(2),
-        message.number(3),
-        message.repeated(5),
-        message.number(7),
-        dict(_decode_attribute(bytes(each)) for each in message.bodies.get(10, ())),
-        message.repeated(4),
-        message.number(6),
-        " ".join(each.text(1) for side in (8, 9) for each in message.messages(side)),
+        message.id,
+        text_of(message.name),
+        message.type,
+        list(message.data_deps),
+        message.duration_micros,
+        {text_of(each.name): _value(each) for each in message.attr},
+        list(message.ctrl_deps),
+        message.start_time_micros,
+        text_of(message.inputs.values + b" " + message.outputs.values),
     )
 
 
-@lru_cache(maxsize=4096)
-def _decode_attribute(data: bytes) -> tuple[str, int | str]:
-    attribute = wire.Message(memoryview(data))
-    for kind in (_INT64, _UINT64, _BOOL, _INT32, _UINT32):
-        if kind in attribute.numbers:
-            return attribute.text(1), attribute.number(kind)
-    return attribute.text(1), attribute.text(_STRING)
+def _value(attribute: Message) -> int | str:
+    numbers = (value for _, value in attribute.ListFields() if isinstance(value, int))
+    return next(numbers, text_of(attribute.string_val))
 
 
 def encode_nodes(nodes: Iterable[Node]) -> bytes:
-    parts = [wire.sized(wire.encode(1, SCHEMA_VERSION))]
+    stream = io.BytesIO()
+    proto.serialize_length_prefixed(message_class(_METADATA)(version=SCHEMA_VERSION), stream)
     for node in nodes:
-        fields = [wire.encode(1, node.id), wire.encode(2, node.name), wire.encode(3, node.type)]
-        fields += [wire.encode(5, each) for each in node.data_deps]
-        fields.append(wire.encode(7, node.duration_us))
-        fields += starmap(_encode_attribute, node.attributes.items())
-        parts.append(wire.sized(b"".join(fields)))
-    return b"".join(parts)
+        try:
+            proto.serialize_length_prefixed(_message(node), stream)
+        except ValueError:
+            raise InputError(f'"{node.name[:60]}" is too large for Chakra to count.') from None
+    return stream.getvalue()
 
 
-@lru_cache(maxsize=4096)
-def _encode_attribute(name: str, value: int | str) -> bytes:
-    return wire.encode(10, wire.encode(1, name) + wire.encode(_ATTRIBUTE_FIELDS[name], value))
+def _message(node: Node) -> Message:
+    message = message_class(_NODE)(id=node.id, name=bytes_of(node.name), type=node.type)
+    message.data_deps.extend(node.data_deps)
+    message.duration_micros = node.duration_us
+    for name, value in node.attributes.items():
+        held = bytes_of(value) if isinstance(value, str) else value
+        setattr(message.attr.add(name=name.encode()), _ATTRIBUTE_FIELDS[name], held)
+    return message

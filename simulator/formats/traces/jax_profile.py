@@ -1,19 +1,19 @@
 """JAX's profiles: an .xplane.pb, or a table of `hlo_op`, `time_us` and optionally `start_us`.
 
-Field numbers are those of XProf's xplane.proto. docs/traces.md says why `xprof` is not used.
+Fields are those of XProf's xplane.proto. docs/traces.md says why `xprof` is not used.
 """
 
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike, read_bytes
-from simulator.formats import wire
+from simulator.formats.protos import Message, parse_binary, text_of
 from simulator.formats.tables import read_table
 from simulator.formats.traces.detect import is_xplane, traces_in
 from simulator.formats.traces.names import collective_kind, communication_in
@@ -29,6 +29,24 @@ from simulator.formats.traces.waits import Waits
 
 _COLLECTIVE = re.compile(r"(ragged-)?(all-|reduce-scatter|collective-|(send|recv)(\.|$))")
 _PICOSECONDS = 1e6
+# The two maps of metadata are declared as what a map is on the wire: a list of entries.
+_XSPACE = """
+XSpace { repeated XPlane planes = 1 }
+XPlane {
+  bytes name = 2; repeated XLine lines = 3; repeated Entry event_metadata = 4;
+  repeated Entry stat_metadata = 5; repeated XStat stats = 6
+}
+XLine { uint64 id = 1; bytes name = 2; uint64 timestamp_ns = 3; repeated XEvent events = 4 }
+XEvent {
+  uint64 metadata_id = 1; uint64 offset_ps = 2; uint64 duration_ps = 3; repeated XStat stats = 4
+}
+XStat {
+  uint64 metadata_id = 1; uint64 uint64_value = 3; uint64 int64_value = 4; bytes str_value = 5;
+  uint64 ref_value = 7
+}
+Entry { uint64 key = 1; Metadata value = 2 }
+Metadata { bytes name = 2; repeated XStat stats = 5 }
+"""
 
 
 class Event(NamedTuple):
@@ -132,17 +150,14 @@ def read_jax_profile(path: PathLike) -> JaxProfile:
         path = next(iter(traces_in(Path(path))), path)
     if not is_xplane(Path(path)):
         return _read_table(path)
-    try:
-        planes = wire.Message(memoryview(read_bytes(path))).messages(1)
-        on_gpus = [plane for plane in planes if plane.text(2).startswith("/device:GPU:")]
-        gpus = [events for plane in on_gpus if (events := _events(plane))]
-        device = _device(on_gpus[0], len(on_gpus)) if gpus else Device()
-    except wire.WireError:
-        raise InputError("not an XProf profile, or truncated. Copy it again.", path) from None
+    problem = "not an XProf profile, or truncated. Copy it again."
+    planes = parse_binary(_XSPACE, read_bytes(path), path, problem).planes
+    on_gpus = [plane for plane in planes if plane.name.startswith(b"/device:GPU:")]
+    gpus = [events for plane in on_gpus if (events := _events(plane))]
     if not gpus:
         problem = "this profile holds no GPU ops. Run a step on a GPU inside jax.profiler.trace."
         raise InputError(problem, path)
-    return JaxProfile(gpus, device)
+    return JaxProfile(gpus, _device(on_gpus[0], len(on_gpus)))
 
 
 def _read_table(path: PathLike) -> JaxProfile:
@@ -158,21 +173,23 @@ def _read_table(path: PathLike) -> JaxProfile:
     return JaxProfile([events], Device())
 
 
-def _events(plane: wire.Message) -> list[Event]:
-    stat_names = {number: each.text(2) for number, each in _entries(plane, 5)}
-    kernels = {n: (each.text(2), _stats(each, 5, stat_names)) for n, each in _entries(plane, 4)}
+def _events(plane: Message) -> list[Event]:
+    names = _stat_names(plane)
+    kernels = {
+        each.key: (text_of(each.value.name), _stats(each.value.stats, names))
+        for each in plane.event_metadata
+    }
     events = []
     # XProf derives further lines, of ops, modules and steps, from the streams.
-    for line in (each for each in plane.messages(3) if each.text(2).startswith("Stream")):
-        stream, origin_us = f"stream {line.number(1)}", line.number(3) / 1e3
-        for event in line.messages(4):
-            kernel, usual = kernels.get(event.number(1), ("", {}))
-            stats = usual | _stats(event, 4, stat_names)
-            start_us = origin_us + event.number(2) / _PICOSECONDS
+    for line in (each for each in plane.lines if each.name.startswith(b"Stream")):
+        stream, origin_us = f"stream {line.id}", line.timestamp_ns / 1e3
+        for event in line.events:
+            kernel, usual = kernels.get(event.metadata_id, ("", {}))
+            stats = usual | _stats(event.stats, names)
+            start_us = origin_us + event.offset_ps / _PICOSECONDS
+            time_us = event.duration_ps / _PICOSECONDS
             op, module = (str(stats.get(key, "")) for key in ("hlo_op", "hlo_module"))
-            events.append(
-                Event(op, kernel, stream, start_us, event.number(3) / _PICOSECONDS, module)
-            )
+            events.append(Event(op, kernel, stream, start_us, time_us, module))
     return _labelled(sorted(events, key=lambda each: each.start_us or 0.0))
 
 
@@ -188,23 +205,22 @@ def _labelled(events: list[Event]) -> list[Event]:
     return events
 
 
-def _entries(plane: wire.Message, field: int) -> Iterator[tuple[int, wire.Message]]:
-    return ((entry.number(1), v) for entry in plane.messages(field) for v in entry.messages(2))
+def _stat_names(plane: Message) -> dict[int, str]:
+    return {each.key: text_of(each.value.name) for each in plane.stat_metadata}
 
 
-def _stats(message: wire.Message, field: int, names: dict[int, str]) -> dict[str, str | int]:
+def _stats(stats: Iterable[Message], names: dict[int, str]) -> dict[str, str | int]:
     """A text is given in place, or as the number of a stat's name."""
     return {
-        names.get(stat.number(1), ""): stat.text(5)
-        or (
-            names.get(stat.number(7), "") if 7 in stat.numbers else stat.number(3) or stat.number(4)
-        )
-        for stat in message.messages(field)
+        names.get(stat.metadata_id, ""): names.get(stat.ref_value, "")
+        if stat.HasField("ref_value")
+        else text_of(stat.str_value) or stat.uint64_value or stat.int64_value
+        for stat in stats
     }
 
 
-def _device(plane: wire.Message, count: int) -> Device:
-    stats = _stats(plane, 6, {number: each.text(2) for number, each in _entries(plane, 5)})
+def _device(plane: Message, count: int) -> Device:
+    stats = _stats(plane.stats, _stat_names(plane))
     sms, memory_bytes = (stats.get(key) for key in ("core_count", "memory_size"))
     if not (isinstance(sms, int) and isinstance(memory_bytes, int)):
         return Device(visible=count)

@@ -124,13 +124,39 @@ def test_parquet_reads_as_its_csv(read):
         read(as_parquet(AICONFIGURATOR)[:-20])
 
 
-@pytest.mark.parametrize("text", [XLA_TABLE, f'char kTable[] = R"pb(\n{XLA_TABLE})pb";\n}}'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        XLA_TABLE,
+        f'char kTable[] = R"pb(\n{XLA_TABLE})pb";\n}}',
+        f"```\n{XLA_TABLE}```\nDone.",
+        XLA_TABLE.replace("}", "},"),
+    ],
+)
 def test_xlas_table_gives_a_reduce_scatters_whole_input(read, text):
     found = read(text)
     assert figures(found) == [("reduce-scatter", 4096, 20.0, 4)]
     (matmul,) = found.matmuls
     assert (matmul.work, matmul.gpu) == (Matmul(256, 512, 1024, 2, out_dtype="f32"), "h100-sxm")
     assert matmul.time_us == pytest.approx(10)
+
+
+def test_xlas_entries_keep_their_lines_among_fields_that_are_not_read(read):
+    text = "# entries {\n" + XLA_TABLE.replace(
+        "  network_", "  flops: 7 operands { id: 1 } network_"
+    )
+    found = read(text)
+    assert [each.line for each in (*found.collectives, *found.matmuls)] == [5, 15]
+    with pytest.raises(InputError, match=":15: this entry needs `k`"):
+        read(text.replace("k: 1024", ""))
+
+
+@pytest.mark.parametrize(
+    "text", [XLA_TABLE[:-3], XLA_TABLE + "}", "entries { " + "a { " * 5000], ids=range(3)
+)
+def test_an_xla_table_with_unmatched_braces_is_refused(read, text):
+    with pytest.raises(InputError, match="cut short"):
+        read(text)
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,20 @@ def test_a_trace_that_cannot_run_is_refused(tmp_path, nodes, problem):
         sim.run(write(tmp_path / "step.et", *nodes))
 
 
-def test_a_truncated_trace_is_refused(tmp_path):
-    (tmp_path / "step.et").write_bytes(encode_nodes([kernel(0, [], 5)])[:-1])
+@pytest.mark.parametrize("ending", [b"\x09\x08", b"\x80", bytes(9), b"\xff" * 9 + b"\x01"])
+def test_a_truncated_trace_is_refused(tmp_path, ending):
+    (tmp_path / "step.et").write_bytes(encode_nodes([kernel(0, [], 5)]) + ending)
     with pytest.raises(InputError, match="truncated"):
         sim.run(tmp_path / "step.et")
+
+
+def test_a_node_is_written_with_its_zeros_and_in_the_types_that_astra_sim_reads():
+    assert encode_nodes([kernel(0, [1, 2], 0, is_cpu_op=False)]) == (
+        b"\x07\x0a\x050.0.4\x1e\x08\x00\x12\x02k0\x18\x04\x28\x01\x28\x02\x38\x00"
+        b"\x52\x0e\x0a\x09is_cpu_op\xd8\x01\x00"
+    )
+
+
+def test_a_count_that_chakra_cannot_hold_is_refused():
+    with pytest.raises(InputError, match="too large"):
+        encode_nodes([kernel(0, [], 5, num_ops=1 << 63)])
