@@ -108,6 +108,15 @@ def test_folded_and_replayed_equals_unfolded(scheduled, truth, streams, straggle
         assert [row[3] for row in ours] == pytest.approx([row[3] for row in theirs])
 
 
+@given(schedules(), cost_models(), st.sampled_from([{"stragglers": {1: 1.5}}, {"jitter": 0.3}]))
+def test_lockstep_equals_op_by_op(scheduled, truth, noise):
+    quick = sim.simulate(*scheduled, truth, **noise)
+    slow = execute(*scheduled, quick.prices, ExecutionSettings(**noise), lockstep=False)
+    for ours, theirs in zip(quick.ranks, slow.ranks, strict=True):
+        assert ours.end_us == pytest.approx(theirs.end_us)
+        assert ours.totals(0) == pytest.approx(theirs.totals(0), abs=1e-4)
+
+
 @given(graphs(), st.sampled_from(["graph.json", "graph.yaml", "graph.json.gz"]))
 def test_graph_files_round_trip(tmp_path_factory, graph, name):
     path = tmp_path_factory.mktemp("graph") / name

@@ -1,10 +1,13 @@
 """The discrete-event engine: a schedule and the truth's prices in, a timeline out.
 
 Each role has one process for its compute stream (rank.py) and one for each other stream
-(transfers.py). Transfers meet in the fabric, and share its links (links.py).
+(transfers.py). Transfers meet in the fabric, and share its links (links.py). Background
+transfers need no events (background.py), nor do roles that run in lockstep (lockstep.py).
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import simpy
 
@@ -15,7 +18,7 @@ from simulator.execution.folding import fold
 from simulator.execution.rank import Rank, World, too_long
 from simulator.execution.settings import ExecutionSettings
 from simulator.execution.steps import plan_steps
-from simulator.execution.timeline import Timeline
+from simulator.execution.timeline import Frame, Timeline
 from simulator.execution.transfers import Fabric
 from simulator.graph import Graph
 from simulator.hardware.cluster import Cluster
@@ -31,6 +34,7 @@ def execute(
     prices: Prices,
     settings: ExecutionSettings | None = None,
     shortcuts: bool = True,
+    lockstep: bool = True,
 ) -> Timeline:
     """Run one step. Without `shortcuts`, every rank and transfer is simulated: the same, slower."""
     graph, settings = schedule.graph, settings or ExecutionSettings()
@@ -45,14 +49,17 @@ def execute(
         Fabric(env, folding, one_program=len(graph.programs) == 1),
         plan_steps(schedule, prices, settings.comm_streams),
         settings,
+        folding.roles,
         shortcuts,
+        shortcuts and lockstep and len(folding.roles) > len(graph.programs),
     )
     ranks = [Rank(world, number, role) for number, role in enumerate(folding.roles)]
     _check_length(graph, world, ranks)
     env.run()
-    results = [rank.result for rank in ranks if rank.result]
-    if len(results) < len(ranks):
+    if not all(rank.frame for rank in ranks):
         raise _deadlock(ranks)
+    detail = _Detail(schedule, cluster, prices, settings) if any(world.cohorts.values()) else None
+    results = [rank.timeline(detail) for rank in ranks]
     notes = []
     if settings.jitter and not jitters_apart:
         notes.append(
@@ -60,6 +67,24 @@ def execute(
             "so the wait for the slowest of them is left out."
         )
     return Timeline(schedule, cluster, prices, tuple(results), tuple(notes))
+
+
+@dataclass
+class _Detail:
+    """The frames of a step that ran in lockstep, simulated when a report first asks for them."""
+
+    schedule: Schedule
+    cluster: Cluster
+    prices: Prices
+    settings: ExecutionSettings
+
+    @cached_property
+    def _frames(self) -> dict[int, Frame]:
+        timeline = execute(self.schedule, self.cluster, self.prices, self.settings, lockstep=False)
+        return {rank.rank: rank.frame for rank in timeline.ranks}
+
+    def __call__(self, rank: int) -> Frame:
+        return self._frames[rank]
 
 
 def _check_length(graph: Graph, world: World, ranks: Sequence[Rank]) -> None:
@@ -77,7 +102,7 @@ def _deadlock(ranks: Sequence[Rank]) -> InputError:
     waits = [
         f'rank {rank.role.rank} waits for "{rank.waiting_for.step.op.name}"'
         for rank in ranks
-        if rank.result is None and rank.waiting_for
+        if rank.frame is None and rank.waiting_for
     ]
     more = f", and {len(waits) - 8} more" if len(waits) > 8 else ""
     return InputError(

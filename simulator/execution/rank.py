@@ -7,23 +7,26 @@ enters the simulation only if a second one is issued before that end.
 """
 
 import math
-import random
 from collections import defaultdict, deque
-from collections.abc import Generator, Hashable, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, cast
 
 import simpy
 
 from simulator.base import limits
 from simulator.base.errors import InputError
 from simulator.costs.model import Demands
+from simulator.execution.background import UNKNOWN_US, Background, Lines
 from simulator.execution.folding import Role
+from simulator.execution.jitter import Jitter
+from simulator.execution.lockstep import Arrival, Cohort, find_cohort
 from simulator.execution.replay import Recording, Recordings
 from simulator.execution.settings import ExecutionSettings
 from simulator.execution.steps import Step
 from simulator.execution.timeline import Frame, RankTimeline, Transfer, Visit, Wait
 from simulator.execution.transfers import Fabric, Process, Streams
-from simulator.graph import Collective, Kind
+from simulator.graph import Kind
 
 
 @dataclass
@@ -33,7 +36,12 @@ class World:
     fabric: Fabric
     steps: Mapping[str, Sequence[Step]]
     settings: ExecutionSettings
+    roles: Sequence[Role]
     shortcuts: bool
+    lockstep: bool
+    lines: Lines = field(default_factory=dict)
+    # By computation and role.
+    cohorts: dict[tuple[str, int], Cohort | None] = field(default_factory=dict)
     recordings: dict[tuple[str, float], Recordings] = field(
         default_factory=lambda: defaultdict(Recordings)
     )
@@ -55,12 +63,17 @@ def too_long() -> InputError:
 class Rank:
     def __init__(self, world: World, number: int, role: Role) -> None:
         self.role = role
-        self.result: RankTimeline | None = None
+        self.frame: Frame | None = None
         self.waiting_for: Transfer | None = None
         self._world = world
         self._env = world.fabric.env
         self._streams = Streams(world.fabric, number, self._reconsider_pace)
-        self._random = random.Random(f"{world.settings.seed} {role.rank}")
+        self._background = Background(world.fabric, world.lines, number)
+        jitter, seed = world.settings.jitter, f"{world.settings.seed} {role.rank}"
+        self._jitter = Jitter(jitter, seed) if jitter else None
+        # The transfers that it has started and not yet waited for, but for background ones.
+        self._open = 0
+        self._tail: list[Wait] = []
         self._clock_us = self._host_us = 0.0
         self._slack_us = math.inf
         self._in_kernel = False
@@ -91,29 +104,37 @@ class Rank:
         return self._used[name]
 
     def _can_replay(self, name: str) -> bool:
-        if self._alone or self._streams.foreground or not self.is_closed(name):
+        if self._alone or self._streams.pending or not self.is_closed(name):
             return False
         # Even in the background, a transfer holds up those behind it on its own stream.
         used = self._streams_used(name)
-        return not (used and any(each.step.stream in used for each in self._streams.pending))
+        return not used or all(self._background.is_free(each, self._clock_us) for each in used)
 
     def _main(self) -> Process:
         frame = yield from self._run(self.role.program.entry)
-        tail_idle_us = 0.0
         for transfer in [*self._streams.pending, *filter(None, [self._alone])]:
-            tail_idle_us += (yield from self._wait(transfer)).idle_us
-        role = self.role
-        self.result = RankTimeline(
-            role.rank, role.count, role.program, frame, self._clock_us, tail_idle_us
+            self._tail.append((yield from self._wait(transfer)))
+        for transfer in self._background.issued:
+            if not 0 <= transfer.end_us <= self._clock_us:
+                self._tail.append((yield from self._wait_in_background(transfer)))
+        self._background.settle()
+        self.frame = frame
+
+    def timeline(self, detail: Callable[[int], Frame] | None) -> RankTimeline:
+        assert self.frame
+        role, idle_us = self.role, sum(wait.idle_us for wait in self._tail)
+        return RankTimeline(
+            role.rank, role.count, role.program, self.frame, self._clock_us, idle_us, detail
         )
 
-    def _run(self, name: str) -> Generator[simpy.Event, object, Frame]:
+    def _run(self, name: str) -> Generator[simpy.Event, object, Frame]:  # noqa: C901
+        """The inner loop. It is one piece, as a call for each step would double its time."""
         steps = self._world.steps[name]
         self._world.count(len(steps) + 1)
         frame = Frame(name, steps, self._clock_us)
         began, ended = frame.starts_us.append, frame.ends_us.append
-        foreground, started = self._streams.foreground, dict[int, Transfer]()
-        slowdown, jitter, kernel = self.role.slowdown, self._world.settings.jitter, Kind.KERNEL
+        foreground, started = self._streams.pending, dict[int, Transfer]()
+        slowdown, jitter, kernel, start = self.role.slowdown, self._jitter, Kind.KERNEL, Kind.START
         for index, step in enumerate(steps):
             if step.launch_us:
                 if step.op.host_waits:
@@ -130,7 +151,7 @@ class Rank:
             if step.kind is kernel:
                 time_us = step.time_us * slowdown
                 if jitter:
-                    time_us *= 1 + jitter * abs(self._random.gauss())
+                    time_us *= jitter.factor()
                 if self._alone:
                     if step.demands and self._alone.end_us > self._clock_us:
                         time_us = self._time_beside_us(self._alone, time_us, step.demands)
@@ -142,7 +163,18 @@ class Rank:
             elif step.calls:
                 frame.visits[index] = yield from self._call(step.calls)
             else:
-                yield from self._start_or_done(frame, index, started)
+                if step.kind is start:
+                    transfer = frame.transfers[index] = Transfer(name, step, self._clock_us)
+                    if step.aside:
+                        self._background.issue(transfer)
+                    elif self._alone or not self._run_alone(transfer):
+                        yield from self._issue(transfer)
+                    awaited = self._started(transfer, started)
+                else:
+                    awaited = self._ended(step, started)
+                if awaited:
+                    wait = self._wait_in_background if awaited.step.aside else self._wait
+                    frame.waits[index] = yield from wait(awaited)
             ended(self._clock_us)
         return frame
 
@@ -187,36 +219,30 @@ class Rank:
             self._in_kernel = False
             self._process.interrupt()
 
-    def _start_or_done(self, frame: Frame, index: int, started: dict[int, Transfer]) -> Process:
-        step = frame.steps[index]
-        if step.kind is Kind.START:
-            transfer = frame.transfers[index] = Transfer(frame.computation, step, self._clock_us)
-            if self._alone or not self._run_alone(transfer):
-                yield from self._issue(transfer)
-            if step.pair is None:
-                self._split_pair(step).append(transfer)
-            else:
-                started[step.pair] = transfer
-            if not step.blocks:
-                return
-        elif step.pair is not None:
-            transfer = started.pop(step.pair)
-        elif self._split_pair(step):
-            transfer = self._split_pair(step).popleft()
+    def _started(self, transfer: Transfer, started: dict[int, Transfer]) -> Transfer | None:
+        """Gives the transfer, if the compute stream waits for it at once."""
+        step = transfer.step
+        self._open += not step.aside
+        if step.pair is None:
+            self._split_pairs[step.channel].append(transfer)
         else:
-            return  # Its start lay in the step before this one.
-        frame.waits[index] = yield from self._wait(transfer)
+            started[step.pair] = transfer
+        return transfer if step.blocks else None
 
-    def _split_pair(self, step: Step) -> deque[Transfer]:
-        """The transfers of a step's channel whose start has come and whose done has not."""
-        work = step.op.work
-        return self._split_pairs[
-            (work.kind, work.channel) if isinstance(work, Collective) else work
-        ]
+    def _ended(self, done: Step, started: dict[int, Transfer]) -> Transfer | None:
+        """None if its start lay in the step before this one."""
+        if done.pair is not None:
+            transfer = started.pop(done.pair)
+        elif self._split_pairs[done.channel]:
+            transfer = self._split_pairs[done.channel].popleft()
+        else:
+            return None
+        self._open -= not transfer.step.aside
+        return transfer
 
     def _run_alone(self, transfer: Transfer) -> bool:
         step, world, streams = transfer.step, self._world, self._streams
-        if streams.foreground or step.aside or not world.shortcuts:
+        if streams.pending or not world.shortcuts:
             return False
         if world.fabric.meets_others(streams.role, step):
             return False
@@ -250,12 +276,48 @@ class Rank:
             self.waiting_for, busy_us = transfer, streams.busy_us
             yield streams.pending[transfer]
             idle_us = self._env.now - self._clock_us - (streams.busy_us - busy_us)
-            if streams.foreground:
+            if streams.pending:
                 # Let a transfer that was queued behind this one begin before any kernel does.
                 yield self._env.timeout(0)
         self._clock_us = max(self._clock_us, transfer.end_us)
         # What is left of two long sums' difference is rounding, not time.
         return Wait(transfer, idle_us if idle_us > 1e-12 * self._clock_us else 0.0)
+
+    def _wait_in_background(self, transfer: Transfer) -> Generator[simpy.Event, object, Wait]:
+        if transfer.end_us == UNKNOWN_US and (self._alone or self._streams.pending):
+            yield from self._rejoin()
+        if transfer.end_us == UNKNOWN_US:
+            self.waiting_for = transfer
+            yield self._background.known(transfer)
+        wait = Wait(transfer, 0.0)
+        if transfer.end_us > self._clock_us:
+            self._background.waits.append((self._clock_us, wait))
+            self._clock_us = transfer.end_us
+        return wait
+
+    def _cohort(self, name: str) -> Cohort | None:
+        world, role = self._world, self._streams.role
+        if (name, role) not in world.cohorts:
+            cohort = find_cohort(name, role, world.steps, world.fabric, world.roles)
+            world.cohorts.update(
+                {(name, each): cohort for each in (cohort.roles if cohort else [role])}
+            )
+        return world.cohorts[name, role]
+
+    def _in_lockstep(self, cohort: Cohort) -> Generator[simpy.Event, Any, Frame]:
+        role = self._streams.role
+        cohort.arrivals[role] = Arrival(self._clock_us, self._host_us, self._jitter)
+        if len(cohort.arrivals) == 1:
+            cohort.gathered = self._env.event()
+        assert cohort.gathered
+        if len(cohort.arrivals) < len(cohort.roles):
+            departures = yield cohort.gathered
+        else:
+            departures = cohort.run()
+            cohort.gathered.succeed(departures)
+        self._world.count(len(cohort.steps) if self._jitter else 1)
+        self._clock_us, self._host_us, frame = departures[role]
+        return cast(Frame, frame)
 
     def _call(
         self, calls: Sequence[tuple[str, int]]
@@ -263,12 +325,14 @@ class Rank:
         visits: list[Visit] = []
         for name, times in calls:
             while times:
-                if self._streams.foreground and self._clock_us > self._env.now:
+                if self._streams.pending and self._clock_us > self._env.now:
                     yield self._catch_up()
                 if self._alone and self._alone.end_us <= self._clock_us:
                     self._alone = None
                 if self._can_replay(name):
                     visit = self._replay(name, times) or Visit((yield from self._record(name)))
+                elif self._world.lockstep and not self._open and (cohort := self._cohort(name)):
+                    visit = Visit((yield from self._in_lockstep(cohort)))
                 else:
                     visit = Visit((yield from self._run(name)))
                 visits.append(visit)

@@ -1,12 +1,12 @@
 """A scheduled computation, cut down to the ops that take time or wait for it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from simulator.costs.model import Cost, Demands
 from simulator.costs.prices import Prices
-from simulator.graph import COLLECTIVE_STREAM, HOST_SYNC, Kind, Op, calls_made
+from simulator.graph import COLLECTIVE_STREAM, HOST_SYNC, Collective, Kind, Op, calls_made
 from simulator.scheduling.schedule import Schedule
 
 _LAUNCH_NOTHING = frozenset({Kind.PARAMETER, Kind.CONSTANT, Kind.TUPLE, Kind.ELEMENT, Kind.VIEW})
@@ -29,6 +29,8 @@ class Step:
     aside: bool = False
     # For a start or a done, the start's position; None if the pair is split across computations.
     pair: int | None = None
+    # What joins the ends of a split pair.
+    channel: Hashable = None
     # For a host synchronisation, the indices of the steps that the host waits for.
     host_awaits: Sequence[int] = ()
     # What a loop, call or conditional runs, and how often.
@@ -68,17 +70,37 @@ def plan_steps(schedule: Schedule, prices: Prices, comm_streams: int) -> dict[st
                     step.calls = _calls_taken(op, plans)
                 elif op.operands and op.operands[0] in done_of:
                     step.pair = op.operands[0]
+            if step.pair is None and (kind is start or kind is Kind.DONE):
+                work = op.work
+                step.channel = (
+                    (work.kind.value, work.channel) if isinstance(work, Collective) else work
+                )
             steps.append(step)
         if comm_streams > 1:
             _spread_over_streams(steps, comm_streams)
         if syncs:
             _find_what_the_host_awaits(syncs, steps)
         plans[name] = steps
-    # A transfer in the background is still noticed by those that queue behind it.
-    noticed = {step.op.stream for step in starts if not step.op.background}
-    for step in starts:
-        step.aside = step.op.stream not in noticed
+    _set_aside(starts, len(schedule.graph.programs) > 1)
     return plans
+
+
+def _set_aside(starts: Sequence[Step], is_pipeline: bool) -> None:
+    """A background transfer is still noticed by one that queues behind it or meets it."""
+
+    def ties(step: Step) -> set[object]:
+        work = step.op.work
+        if is_pipeline and isinstance(work, Collective) and work.kind.is_pairwise:
+            return {step.op.stream, (work.groups, work.channel)}
+        return {step.op.stream}
+
+    aside = [step for step in starts if step.op.background]
+    noticed = {tie for step in starts if aside and not step.op.background for tie in ties(step)}
+    while found := [step for step in aside if not noticed.isdisjoint(ties(step))]:
+        aside = [step for step in aside if noticed.isdisjoint(ties(step))]
+        noticed.update(*map(ties, found))
+    for step in aside:
+        step.aside = True
 
 
 def _find_what_the_host_awaits(syncs: Sequence[Step], steps: Sequence[Step]) -> None:

@@ -7,7 +7,7 @@ like trips share one frame. Reports read them flattened, as spans:
     collectives                 |all-gather.start                    |
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -31,10 +31,23 @@ class Transfer:
     end_us: float = 0.0
 
 
-class Wait(NamedTuple):
+@dataclass(slots=True)
+class Wait:
     transfer: Transfer
-    # The part of the wait in which none of this rank's transfers ran.
+    # The part of the wait in which none of this rank's transfers ran. A background transfer
+    # counts only in a wait for such a one.
     idle_us: float
+
+
+class Sums(NamedTuple):
+    """Of one run of a computation, with its callees."""
+
+    compute_us: float
+    comm_us: float
+    waited_us: float
+    idle_us: float
+    host_us: float
+    guessed_us: float
 
 
 class Visit(NamedTuple):
@@ -57,10 +70,40 @@ class Frame:
     transfers: dict[int, Transfer] = field(default_factory=dict)
     waits: dict[int, Wait] = field(default_factory=dict)
     visits: dict[int, list[Visit]] = field(default_factory=dict)
+    known_sums: Sums | None = None
 
     @property
     def duration_us(self) -> float:
         return self.ends_us[-1] - self.start_us if self.ends_us else 0.0
+
+    def sums(self) -> Sums:
+        if self.known_sums:
+            return self.known_sums
+        compute_us = comm_us = waited_us = idle_us = host_us = guessed_us = 0.0
+        ready_us, kernel = self.start_us, Kind.KERNEL
+        for step, start, end in zip(self.steps, self.starts_us, self.ends_us, strict=True):
+            host_us += start - ready_us
+            ready_us = end
+            if step.kind is kernel:
+                compute_us += end - start
+                guessed_us += (end - start) * step.cost.guessed
+        for index, wait in self.waits.items():
+            waited_us += self.ends_us[index] - self.starts_us[index]
+            idle_us += wait.idle_us
+        for transfer in self.transfers.values():
+            comm_us += transfer.end_us - transfer.start_us
+            guessed_us += (transfer.end_us - transfer.start_us) * transfer.step.cost.guessed
+        for visits in self.visits.values():
+            for frame, _, repeats in visits:
+                inner = frame.sums()
+                compute_us += inner.compute_us * repeats
+                comm_us += inner.comm_us * repeats
+                waited_us += inner.waited_us * repeats
+                idle_us += inner.idle_us * repeats
+                host_us += inner.host_us * repeats
+                guessed_us += inner.guessed_us * repeats
+        self.known_sums = Sums(compute_us, comm_us, waited_us, idle_us, host_us, guessed_us)
+        return self.known_sums
 
 
 class Span(NamedTuple):
@@ -117,10 +160,17 @@ class RankTimeline:
     rank: int
     count: int
     program: Program
-    frame: Frame = field(repr=False)
+    # Its run, in which a callee that ran in lockstep has only its sums.
+    outline: Frame = field(repr=False)
     # When its last stream fell idle. After `frame`, that is a wait for transfers without a done.
     end_us: float
     tail_idle_us: float
+    # If any callee did, this simulates the step again, op by op.
+    detail: Callable[[int], Frame] | None = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def frame(self) -> Frame:
+        return self.detail(self.rank) if self.detail else self.outline
 
     def spans(self) -> Iterator[Span]:
         """Every run of every op that takes or waits for time, in the compute stream's order."""
@@ -156,23 +206,9 @@ class RankTimeline:
         return runs
 
     def totals(self, step_time_us: float) -> Totals:
-        compute_us = comm_us = host_us = guessed_us = 0.0
-        waited_us, idle_us = self.end_us - self.frame.duration_us, self.tail_idle_us
-        for frame, runs in self._frame_runs.items():
-            ready_us = frame.start_us
-            for step, start, end in zip(frame.steps, frame.starts_us, frame.ends_us, strict=True):
-                host_us += (start - ready_us) * runs
-                ready_us = end
-                if step.kind is Kind.KERNEL:
-                    compute_us += (end - start) * runs
-                    guessed_us += (end - start) * runs * step.cost.guessed
-            for index, wait in frame.waits.items():
-                waited_us += (frame.ends_us[index] - frame.starts_us[index]) * runs
-                idle_us += wait.idle_us * runs
-            for transfer in frame.transfers.values():
-                time_us = (transfer.end_us - transfer.start_us) * runs
-                comm_us += time_us
-                guessed_us += time_us * transfer.step.cost.guessed
+        compute_us, comm_us, waited_us, idle_us, host_us, guessed_us = self.outline.sums()
+        waited_us += self.end_us - self.outline.duration_us
+        idle_us += self.tail_idle_us
         exposed_us = min(max(waited_us - idle_us, 0.0), comm_us)
         idle_us += step_time_us - self.end_us
         return Totals(compute_us, comm_us, exposed_us, idle_us, host_us, guessed_us)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import simpy
 
-from simulator.execution.folding import Folding
+from simulator.execution.folding import Folding, Party
 from simulator.execution.links import Links
 from simulator.execution.steps import Step
 from simulator.execution.timeline import Transfer
@@ -43,14 +43,14 @@ class Fabric:
 
     def __init__(self, env: simpy.Environment, folding: Folding, one_program: bool) -> None:
         self.env = env
-        self._parties = folding.parties
+        self.parties = folding.parties
         self._one_program = one_program
         self._links = Links(env)
         self._lines: dict[Hashable, _Line] = {}
         self._line_of: dict[tuple[int, int], _Line | None] = {}
 
     def meets_others(self, role: int, step: Step) -> bool:
-        return bool(self._parties) and self._line(role, step) is not None
+        return bool(self.parties) and self._line(role, step) is not None
 
     def meeting(self, role: int, step: Step) -> Meeting:
         line = self._line(role, step)
@@ -65,17 +65,22 @@ class Fabric:
     def _line(self, role: int, step: Step) -> _Line | None:
         key = role, id(step)
         if key not in self._line_of:
-            self._line_of[key] = self._find_line(role, step.op.work)
+            self._line_of[key] = self._find_line(role, step)
         return self._line_of[key]
 
-    def _find_line(self, role: int, work: Work | None) -> _Line | None:
-        if not isinstance(work, Collective) or (work.meets, role) not in self._parties:
+    def _find_line(self, role: int, step: Step) -> _Line | None:
+        if (key := self.line_key(role, step)) is None:
             return None
-        party = self._parties[work.meets, role]
+        return self._lines.setdefault(key, _Line(dict.fromkeys(key[0], 0), []))
+
+    def line_key(self, role: int, step: Step) -> tuple[Party, Hashable] | None:
+        """The roles that a transfer meets, and what tells it from their other transfers."""
+        work = step.op.work
+        if not isinstance(work, Collective) or (work.meets, role) not in self.parties:
+            return None
         # Between programs a send meets a recv. In one program, every rank runs both.
         kind = work.kind if self._one_program or not work.kind.is_pairwise else None
-        key = work.meets, work.channel, kind, party
-        return self._lines.setdefault(key, _Line(dict.fromkeys(party, 0), []))
+        return self.parties[work.meets, role], (work.meets, work.channel, kind)
 
     def arrive(self, meeting: Meeting, streams: "Streams", transfer: Transfer) -> None:
         meeting.arrived.append((streams, transfer))
@@ -124,8 +129,6 @@ class Streams:
         self.sms_left = self.memory_left = 1.0
         # Issued and not ended, with the event of each one's end.
         self.pending: dict[Transfer, simpy.Event] = {}
-        # Those of them that another op can notice.
-        self.foreground: set[Transfer] = set()
         self._fabric = fabric
         self._env = fabric.env
         self._on_change = on_change
@@ -143,8 +146,6 @@ class Streams:
         step = transfer.step
         meeting = self._fabric.meeting(self.role, step)
         self.pending[transfer] = meeting.ended
-        if not step.aside:
-            self.foreground.add(transfer)
         if step.stream not in self._queues:
             self._queues[step.stream] = deque()
             self._env.process(self._stream(step.stream))
@@ -169,8 +170,7 @@ class Streams:
         if not self._running:
             self._since_us = now_us
         self._running.append(transfer)
-        if not transfer.step.aside:
-            self._take_shares()
+        self._take_shares()
 
     def end(self, transfer: Transfer) -> None:
         now_us = self._env.now
@@ -179,9 +179,7 @@ class Streams:
         self._running.remove(transfer)
         if not self._running:
             self._busy_us += now_us - self._since_us
-        if not transfer.step.aside:
-            self.foreground.discard(transfer)
-            self._take_shares()
+        self._take_shares()
 
     def _take_shares(self) -> None:
         sms_left = memory_left = 1.0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from simulator.execution.settings import ExecutionSettings
+from simulator.costs.registry import is_bundled
 from simulator.execution.timeline import Timeline
 from simulator.scenario.measured_step import adjusted
 from simulator.scenario.result import Result
@@ -22,18 +22,17 @@ def result_of(scenario: Scenario, stages: Stages) -> Result:
 
         job = Job(mean_step(scenario, job), job.cluster)
     timeline = stages.step(scenario, job)
-    schedule, estimator = timeline.schedule, settings.estimator_for(job.graph)
-    # A compiler knows nothing of stragglers and jitter.
-    calm = ExecutionSettings(comm_streams=streams)
-    with scenario.locating_errors():
-        estimate = stages.timeline(schedule, job.cluster, estimator, calm, as_estimator=True)
     figures = job.built.figures(timeline.step_time_us)
     notes = [*job.built.notes, *_remarks(scenario, timeline)]
     if adjustment:
         figures, notes = [*figures, *adjustment.figures()], [*notes, *adjustment.notes()]
     bound_us = stages.lower_bound_us(job.graph, timeline.prices, streams)
-    memory = stages.memory(schedule)
-    return Result(scenario, timeline, estimate, memory, bound_us, tuple(figures), tuple(notes))
+    memory = stages.memory(timeline.schedule)
+    result = Result(scenario, timeline, memory, bound_us, tuple(figures), tuple(notes), stages)
+    if not is_bundled(settings.estimator):
+        # A user's own model may refuse an op or change, so it is asked now.
+        _ = result.estimate
+    return result
 
 
 def _remarks(scenario: Scenario, timeline: Timeline) -> Iterator[str]:

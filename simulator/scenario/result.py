@@ -1,19 +1,22 @@
 """The result of one run."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike, read_text, write_text
 from simulator.base.units import format_bytes, format_us
+from simulator.costs.registry import load_cost_model
+from simulator.execution.settings import ExecutionSettings
 from simulator.execution.timeline import Timeline
 from simulator.formats.xla_release import release_of
 from simulator.reports.answer import InNotebook
 from simulator.reports.caveats import caveats
 from simulator.reports.tables import Table, percent
 from simulator.scenario.scenario import Scenario
+from simulator.scenario.stages import Stages
 from simulator.scheduling.memory import MemoryUse
 from simulator.workloads.given import GivenGraph
 from simulator.workloads.what_if import WhatIf
@@ -31,13 +34,21 @@ class Result(InNotebook):
     """Times are those of the rank that computes for longest; memory, of the fullest."""
 
     scenario: Scenario
-    # The schedule's run under the truth, and under the estimator that chose it.
     timeline: Timeline
-    estimate: Timeline
     memory: MemoryUse
     bound_us: float
     figures: tuple[Figure, ...] = ()
     notes: tuple[str, ...] = ()
+    stages: Stages = field(default_factory=Stages, compare=False)
+
+    @cached_property
+    def estimate(self) -> Timeline:
+        """The same schedule under the estimator. A compiler knows of no stragglers or jitter."""
+        schedule, settings = self.timeline.schedule, self.scenario.settings
+        calm = ExecutionSettings(comm_streams=settings.execution.comm_streams)
+        estimator, cluster = settings.estimator_for(schedule.graph), self.timeline.cluster
+        with self.scenario.locating_errors():
+            return self.stages.timeline(schedule, cluster, estimator, calm, as_estimator=True)
 
     @property
     def scheduler(self) -> str:
@@ -45,7 +56,8 @@ class Result(InNotebook):
 
     @property
     def estimator(self) -> str:
-        return self.estimate.prices.model
+        model = self.scenario.settings.estimator_for(self.timeline.schedule.graph)
+        return load_cost_model(model, as_estimator=True).name
 
     @property
     def truth(self) -> str:
@@ -137,8 +149,11 @@ class Result(InNotebook):
         def part(name: str, time_us: float, remark: str = "") -> tuple[str, str, str]:
             return f"  {name}", format_us(time_us), percent(time_us / step_us) + remark
 
-        error = percent(self.estimator_step_time_us / step_us - 1, signed=True)
-        believed = f"as {self.estimator} predicts it", format_us(self.estimator_step_time_us), error
+        def believed() -> tuple[str, str, str]:
+            time_us = self.estimator_step_time_us
+            error = percent(time_us / step_us - 1, signed=True)
+            return f"as {self.estimator} predicts it", format_us(time_us), error
+
         rows = [
             ("step time", format_us(self.step_time_us), ""),
             part("compute", self.compute_us),
@@ -156,7 +171,7 @@ class Result(InNotebook):
                 format_us(self.lower_bound_us),
                 f"no order wins more than {percent(1 - self.lower_bound_us / step_us)}",
             ),
-            *[believed] * self._shows_estimator,
+            *([believed()] if self._shows_estimator else []),
             (
                 "peak memory",
                 format_bytes(self.peak_memory_bytes),

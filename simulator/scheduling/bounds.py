@@ -1,13 +1,12 @@
 """A step time that no valid order can beat, whatever its overlap and memory limits.
 
-Each stream becomes one machine that may interrupt its jobs (relaxation.py). A loop or call is one
+Each stream is relaxed to a preemptive single machine (relaxation.py). A loop or call is one
 job that takes its callees' bounds. A pipeline's programs make one DAG, joined where their
 transfers meet, so that its fill and drain count.
 """
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Mapping
-from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from simulator.costs.prices import Prices
@@ -21,7 +20,7 @@ from simulator.graph import (
     Op,
     calls_made,
 )
-from simulator.scheduling.relaxation import Jobs, least_time_us
+from simulator.scheduling.relaxation import Jobs, by_paths_us, least_time_us
 from simulator.scheduling.stages import Stages, pinned_computations
 
 # A pipeline is bounded stage by stage if its loops unroll to more ops than this.
@@ -230,8 +229,4 @@ def _pipeline_us(
         arrivals = [job for transfer in transfers for job in before[transfer]]
         for transfer in transfers:
             before[transfer] = arrivals
-    try:
-        order = list(TopologicalSorter(dict(enumerate(before))).static_order())
-    except CycleError:
-        return 0.0  # The engine names the ops of this deadlock.
-    return least_time_us(builder.jobs, order)
+    return by_paths_us(builder.jobs)

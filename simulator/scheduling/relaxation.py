@@ -1,4 +1,4 @@
-"""How soon a DAG of jobs could end if each machine could interrupt and resume its jobs.
+"""The preemptive single-machine relaxation: how soon a DAG of jobs could end.
 
 A job's head is the time that must pass before it, and its tail the time that must follow it.
 The longest path gives both. They grow when the jobs before one have to share a machine:
@@ -52,11 +52,38 @@ class Jobs:
         return after
 
 
-def least_time_us(jobs: Jobs, order: Sequence[int] | None = None) -> float:
-    """`order` is a topological one, if the jobs' own is not."""
-    order = range(len(jobs.before)) if order is None else order
-    heads = _heads(jobs, jobs.before, order)
-    tails = _heads(jobs, jobs.successors(), order[::-1])
+def least_time_us(jobs: Jobs) -> float:
+    order, after = range(len(jobs.before)), jobs.successors()
+    if all(job - 1 in jobs.before[job] for job in order[1:]):
+        return sum(jobs.times_us)
+    return _with_machines_us(
+        jobs, _heads(jobs, jobs.before, order), _heads(jobs, after, order[::-1])
+    )
+
+
+def by_paths_us(jobs: Jobs) -> float:
+    """With heads and tails from longest paths alone, for jobs in any order. 0 if they deadlock."""
+    after, times_us = jobs.successors(), jobs.times_us
+    unmet = list(map(len, jobs.before))
+    order = [job for job, count in enumerate(unmet) if not count]
+    heads, tails = [0.0] * len(unmet), [0.0] * len(unmet)
+    for job in order:
+        end_us = heads[job] + times_us[job]
+        for later in after[job]:
+            if end_us > heads[later]:
+                heads[later] = end_us
+            unmet[later] -= 1
+            if not unmet[later]:
+                order.append(later)
+    for job in reversed(order):
+        rest_us = tails[job] + times_us[job]
+        for earlier in jobs.before[job]:
+            if rest_us > tails[earlier]:
+                tails[earlier] = rest_us
+    return _with_machines_us(jobs, heads, tails) if len(order) == len(unmet) else 0.0
+
+
+def _with_machines_us(jobs: Jobs, heads: Sequence[float], tails: Sequence[float]) -> float:
     longest_us = max(map(sum, zip(heads, jobs.times_us, tails, strict=True)), default=0.0)
     each_machine = (
         _one_machine_us((heads[job], work_us, tails[job]) for job, work_us in loads.items())

@@ -179,26 +179,14 @@ class _RankWriter:
     def _work(self, span: Span) -> None:
         op, work, stream = span.op, span.op.work, span.stream
         after = self._launch(span) + self._last.get(COMPUTE_STREAM, []) + self._last.get(stream, [])
-        time_us = self._whole_us(stream, span.cost.time_us)
         number = self._streams.setdefault(stream, len(self._streams))
-        if isinstance(work, Collective) and work.kind.is_pairwise:
-            added = list(self._sends_and_recvs(op.name, work, after, time_us))
-        elif isinstance(work, Collective) and work.group_size > 1:
-            added = [
-                self._add(
-                    op.name,
-                    NodeType.COLLECTIVE,
-                    after,
-                    time_us,
-                    comm_type=COMM_TYPES.get(work.kind, COMM_TYPES[CollectiveKind.ALL_TO_ALL]),
-                    comm_size=work.operand_bytes,
-                    pg_name=self._shared.group_name(group),
-                    stream=number,
-                )
-                for group in work.groups.members
-                if self._rank in group
-            ]
+        if isinstance(work, Collective) and work.meets.size > 1:
+            added: list[int] = []
+            for each in work.members:
+                time_us = self._whole_us(stream, span.cost.time_us / len(work.members))
+                added = self._collective(op.name, each, added or after, time_us, number) or added
         else:
+            time_us = self._whole_us(stream, span.cost.time_us)
             self._shared.has_side_kernels |= stream != COMPUTE_STREAM
             sizes = {
                 "num_ops": getattr(work, "flops", 0),
@@ -209,6 +197,26 @@ class _RankWriter:
         self._last[stream] = added or self._last.get(stream, [])
         if op.host_waits:
             self._on_host(f"wait for {op.name}", 0.0, added)
+
+    def _collective(
+        self, name: str, work: Collective, after: list[int], time_us: int, stream: int
+    ) -> list[int]:
+        if work.kind.is_pairwise:
+            return list(self._sends_and_recvs(name, work, after, time_us))
+        return [
+            self._add(
+                name,
+                NodeType.COLLECTIVE,
+                after,
+                time_us,
+                comm_type=COMM_TYPES.get(work.kind, COMM_TYPES[CollectiveKind.ALL_TO_ALL]),
+                comm_size=work.operand_bytes,
+                pg_name=self._shared.group_name(group),
+                stream=stream,
+            )
+            for group in work.groups.members
+            if self._rank in group and work.group_size > 1
+        ]
 
     def _sends_and_recvs(
         self, name: str, work: Collective, after: list[int], time_us: int

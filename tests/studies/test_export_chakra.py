@@ -9,6 +9,7 @@ from simulator.formats.traces.chakra_nodes import NodeType, decode_nodes
 from simulator.graph.builder import GraphBuilder
 from simulator.studies.export_chakra import export_chakra
 from tests.formats.traces.cuda import Cuda, ddp
+from tests.shared import CASES
 
 
 def layers(trips=3):
@@ -81,3 +82,9 @@ def test_chakras_own_library_reads_the_files(tmp_path):
             values = {a.name: getattr(a, a.WhichOneof("value")) for a in theirs.attr}
             assert values == ours.attributes
         assert not file.read()
+
+
+def test_each_collective_of_a_group_is_exported(tmp_path):
+    export_chakra(CASES / "hlo-collective-group/collectives_group.hlo", tmp_path / "g")
+    groups = json.loads((tmp_path / "g.comm_groups.json").read_text())
+    assert sorted(map(len, groups.values())) == [2] * 8 + [8] * 2

@@ -7,7 +7,6 @@ from typing import Any
 from simulator.base.documents import read_document
 from simulator.base.errors import InputError, unknown
 from simulator.base.files import PathLike
-from simulator.execution.settings import ExecutionSettings
 from simulator.graph import Computation, Stage
 from simulator.scenario.result import Result
 from simulator.scenario.stages import Stages
@@ -56,11 +55,9 @@ def in_order(
     except InputError as error:
         advice = "Give a schedule that `lhsim run --schedule` wrote for the same graph."
         raise InputError(f"{error.problem} {advice}", path) from None
-    calm = ExecutionSettings(comm_streams=settings.execution.comm_streams)
     return replace(
         result,
         timeline=stages.timeline(schedule, cluster, settings.truth, settings.execution),
-        estimate=stages.timeline(schedule, cluster, settings.estimator, calm, as_estimator=True),
         memory=peak_memory(schedule),
         figures=(),
     )

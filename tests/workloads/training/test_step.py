@@ -305,3 +305,17 @@ def test_the_bound_counts_a_pipelines_fill_when_receives_are_posted_early(interl
     keys |= {"parallel": {"pp": 8, "dp": 1}, "pipeline": {"interleave": interleave}}
     result = run(**keys, overlap={"pp": True})
     assert 0.9 * result.step_time_us < result.bound_us <= result.step_time_us
+
+
+@pytest.mark.parametrize("noise", [{"stragglers": {1: 1.3}}, {"jitter": 0.1}])
+@pytest.mark.parametrize("framework", ["megatron", "generic", "xla"])
+def test_a_noisy_pipeline_in_lockstep_equals_one_run_op_by_op(framework, noise):
+    keys = {"parallel": {"pp": 2, "ep": 2, "tp": 2}, "pipeline": "interleaved", "global_batch": 8}
+    chosen = scenario(model={"name": "mixtral-8x7b", "layers": 4}, framework=framework, **keys)
+    result = sim.run(chosen, {"execution": noise})
+    line, settings = result.timeline, result.scenario.settings.execution
+    slow = execute(line.schedule, line.cluster, line.prices, settings, shortcuts=False)
+    assert line.busiest.detail and not slow.busiest.detail
+    assert line.step_time_us == pytest.approx(slow.step_time_us, rel=1e-9)
+    assert line.totals == pytest.approx(slow.totals, rel=1e-6)
+    assert max(span.end_us for span in line.busiest.spans()) == pytest.approx(line.busiest.end_us)
