@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice, repeat
+from operator import sub
 from typing import NamedTuple
 
 import numpy as np
@@ -28,10 +29,8 @@ _MOST_STEPS = 20_000
 _DIGITS = 6
 
 
-class Arrival(NamedTuple):
-    clock_us: float
-    host_us: float
-    jitter: Jitter | None
+# A role's clock and its host's, in µs, and its jitter.
+Arrival = tuple[float, float, Jitter | None]
 
 
 class Departure(NamedTuple):
@@ -60,27 +59,24 @@ class Cohort:
 
     def run(self) -> dict[int, tuple[float, float, Frame]]:
         """Once all have arrived: each role's clock, its host's, and its sums."""
-        arrivals, self.arrivals = [self.arrivals[role] for role in self.roles], {}
-        base_us = arrivals[0].clock_us
-        clocks = [each.clock_us - base_us for each in arrivals]
+        clocks, hosts, jitters = zip(*map(self.arrivals.pop, self.roles), strict=True)
+        base_us, first = clocks[0], self.steps[0]
+        offsets = [clock_us - base_us for clock_us in clocks]
         # A host that is further ahead than all its launches take cannot hold anything up.
-        most_us = 0.0 if self.steps[0].op.host_waits and self.steps[0].launch_us else self.launch_us
-        leads = [min(each.clock_us - each.host_us, most_us) for each in arrivals]
-        key = tuple([round(each, _DIGITS) for each in clocks + leads])
-        if arrivals[0].jitter or key not in self._known:
-            jitters = [each.jitter for each in arrivals if each.jitter]
-            departures = self._walk(np.array(clocks), np.array(leads), jitters)
-            self._known[() if jitters else key] = departures
-        else:
-            departures = self._known[key]
+        most_us = 0.0 if first.op.host_waits and first.launch_us else self.launch_us
+        leads = [min(lead_us, most_us) for lead_us in map(sub, clocks, hosts)]
+        key = () if jitters[0] else tuple([round(each, _DIGITS) for each in offsets + leads])
+        if not key or key not in self._known:
+            noisy = list(filter(None, jitters))
+            self._known[key] = self._walk(np.array(offsets), np.array(leads), noisy)
         return {
             role: (
-                base_us + clock_us,
-                arrival.host_us + self.launch_us if host_us is None else base_us + host_us,
+                base_us + clock,
+                host_us + self.launch_us if host is None else base_us + host,
                 frame,
             )
-            for role, arrival, (clock_us, host_us, frame) in zip(
-                self.roles, arrivals, departures, strict=True
+            for role, host_us, (clock, host, frame) in zip(
+                self.roles, hosts, self._known[key], strict=True
             )
         }
 

@@ -10,7 +10,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import simpy
 
@@ -19,14 +19,17 @@ from simulator.base.errors import InputError
 from simulator.costs.model import Demands
 from simulator.execution.background import UNKNOWN_US, Background, Lines
 from simulator.execution.folding import Role
-from simulator.execution.jitter import Jitter
-from simulator.execution.lockstep import Arrival, Cohort, find_cohort
 from simulator.execution.replay import Recording, Recordings
 from simulator.execution.settings import ExecutionSettings
 from simulator.execution.steps import Step
 from simulator.execution.timeline import Frame, RankTimeline, Transfer, Visit, Wait
 from simulator.execution.transfers import Fabric, Process, Streams
 from simulator.graph import Kind
+
+# These two load numpy, which a calm step does without.
+if TYPE_CHECKING:
+    from simulator.execution.jitter import Jitter
+    from simulator.execution.lockstep import Cohort
 
 
 @dataclass
@@ -41,7 +44,7 @@ class World:
     lockstep: bool
     lines: Lines = field(default_factory=dict)
     # By computation and role.
-    cohorts: dict[tuple[str, int], Cohort | None] = field(default_factory=dict)
+    cohorts: dict[tuple[str, int], "Cohort | None"] = field(default_factory=dict)
     recordings: dict[tuple[str, float], Recordings] = field(
         default_factory=lambda: defaultdict(Recordings)
     )
@@ -69,8 +72,13 @@ class Rank:
         self._env = world.fabric.env
         self._streams = Streams(world.fabric, number, self._reconsider_pace)
         self._background = Background(world.fabric, world.lines, number)
-        jitter, seed = world.settings.jitter, f"{world.settings.seed} {role.rank}"
-        self._jitter = Jitter(jitter, seed) if jitter else None
+        self._jitter: Jitter | None = None
+        if world.settings.jitter:
+            from simulator.execution import jitter
+
+            self._jitter = jitter.Jitter(
+                world.settings.jitter, f"{world.settings.seed} {role.rank}"
+            )
         # The transfers that it has started and not yet waited for, but for background ones.
         self._open = 0
         self._tail: list[Wait] = []
@@ -295,18 +303,20 @@ class Rank:
             self._clock_us = transfer.end_us
         return wait
 
-    def _cohort(self, name: str) -> Cohort | None:
+    def _cohort(self, name: str) -> "Cohort | None":
         world, role = self._world, self._streams.role
         if (name, role) not in world.cohorts:
+            from simulator.execution.lockstep import find_cohort
+
             cohort = find_cohort(name, role, world.steps, world.fabric, world.roles)
             world.cohorts.update(
                 {(name, each): cohort for each in (cohort.roles if cohort else [role])}
             )
         return world.cohorts[name, role]
 
-    def _in_lockstep(self, cohort: Cohort) -> Generator[simpy.Event, Any, Frame]:
+    def _in_lockstep(self, cohort: "Cohort") -> Generator[simpy.Event, Any, Frame]:
         role = self._streams.role
-        cohort.arrivals[role] = Arrival(self._clock_us, self._host_us, self._jitter)
+        cohort.arrivals[role] = self._clock_us, self._host_us, self._jitter
         if len(cohort.arrivals) == 1:
             cohort.gathered = self._env.event()
         assert cohort.gathered

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from pathlib import PurePath
@@ -76,6 +76,8 @@ class Graph:
     chosen_release: str = ""
     # The architecture that it was compiled for, such as sm_90, where a dump tells.
     compiled_for: str = ""
+    # For a large module, the digest of the file that it was read from.
+    cache_key: str = field(default="", compare=False)
     software: Software = Software()
 
     @property

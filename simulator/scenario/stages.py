@@ -1,13 +1,15 @@
 """The stages of a run: graph → prices → schedule → timeline. Each is remembered for the next run.
 
 Scenarios that differ only in their truth share a schedule, and so on up the chain. That is what
-makes a comparison or a sweep cheaper than its runs one by one.
+makes a comparison or a sweep cheaper than its runs one by one. What follows from a large module
+and bundled models alone is kept on disk too.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, TypeVar
+from weakref import ref
 
 from simulator.base.collector import collector_paused
 from simulator.base.errors import InputError
@@ -18,14 +20,14 @@ from simulator.costs.registry import CostModelLike, is_bundled, load_cost_model
 from simulator.execution.engine import execute
 from simulator.execution.settings import ExecutionSettings
 from simulator.execution.timeline import Timeline
+from simulator.formats import cache
 from simulator.graph import Graph, Stage
 from simulator.graph.checks import check_runs
 from simulator.hardware.cluster import Cluster
 from simulator.scenario.scenario import Scenario
-from simulator.scheduling.bounds import lower_bound_us
 from simulator.scheduling.memory import MemoryUse, peak_memory
 from simulator.scheduling.problem import Opinion, Problem
-from simulator.scheduling.registry import DEFAULT_SCHEDULER, make_schedule
+from simulator.scheduling.registry import BUILT_IN, DEFAULT_SCHEDULER, make_schedule
 from simulator.scheduling.schedule import Schedule
 from simulator.scheduling.settings import SchedulerSettings
 from simulator.workloads.given import GivenGraph
@@ -48,6 +50,8 @@ class Job:
 class Stages:
     def __init__(self) -> None:
         self._known: dict[str, OrderedDict[Hashable, tuple[Any, Any]]] = {}
+        # By id: a value that has a key in the cache, and that key.
+        self._keys: dict[int, tuple[ref[Any], str]] = {}
 
     def step(self, scenario: Scenario, job: Job | None = None) -> Timeline:
         """The job, scheduled by the scenario's estimator and run under its truth."""
@@ -60,12 +64,16 @@ class Stages:
             return self.timeline(schedule, job.cluster, settings.truth, execution)
 
     def lower_bound_us(self, graph: Graph, prices: Prices, comm_streams: int) -> float:
-        return self.once(
-            "bound", (prices, comm_streams), lambda: lower_bound_us(graph, prices, comm_streams)
-        )
+        def compute() -> float:
+            from simulator.scheduling.bounds import lower_bound_us
+
+            return lower_bound_us(graph, prices, comm_streams)
+
+        return self.once("bound", (prices, comm_streams), compute, prices)
 
     def memory(self, schedule: Schedule) -> MemoryUse:
-        return self.once("memory", (schedule,), lambda: peak_memory(schedule))
+        held = {"_schedule": schedule}
+        return self.once("memory", (schedule,), lambda: peak_memory(schedule), schedule, held)
 
     def job(self, scenario: Scenario) -> Job:
         """The scenario's graph and its cluster, each sized by the other where need be."""
@@ -82,6 +90,10 @@ class Stages:
             graph = self.once(
                 "release", (graph, release), lambda: replace(graph, chosen_release=release)
             )
+        workload = scenario.settings.workload
+        if graph.cache_key and isinstance(workload, GivenGraph) and isinstance(workload.graph, str):
+            inputs = graph.cache_key, workload, what_if, release
+            self._keys[id(graph)] = ref(graph), cache.digest(*inputs, graph.notes)
         return Job(replace(built, graph=graph), cluster)
 
     def _build(self, scenario: Scenario, cluster: Cluster) -> tuple[Built, Cluster]:
@@ -105,6 +117,7 @@ class Stages:
             "prices",
             (graph, cluster, model, as_estimator),
             lambda: price_graph(graph, cluster, load_cost_model(model, as_estimator)),
+            graph if is_bundled(model) else None,
         )
 
     def schedule(
@@ -134,7 +147,10 @@ class Stages:
                 Problem(graph, cluster, prices, settings, comm_streams, judge, robust)
             )
 
-        return self.once("schedule", (graph, cluster, settings, estimator, comm_streams), solve)
+        inputs = graph, cluster, settings, estimator, comm_streams
+        repeats = settings.name in BUILT_IN and settings.time_limit_us is None
+        is_kept = repeats and all(map(is_bundled, [estimator, *settings.robust]))
+        return self.once("schedule", inputs, solve, graph if is_kept else None, {"graph": graph})
 
     def timeline(
         self,
@@ -151,18 +167,44 @@ class Stages:
             lambda: execute(schedule, cluster, prices, settings),
         )
 
-    def once(self, stage: str, inputs: tuple[Any, ...], compute: Callable[[], T]) -> T:
+    def once(
+        self,
+        stage: str,
+        inputs: tuple[Any, ...],
+        compute: Callable[[], T],
+        source: object = None,
+        held: Mapping[str, object] | None = None,
+    ) -> T:
+        """If the first input is `source` and has a key on disk, so has the value. The value's
+        fields in `held` are at hand, and are not stored."""
         known = self._known.setdefault(stage, OrderedDict())
         key = _key(inputs)
         if key not in known:
+            alive, source_key = self._keys.get(id(source), (None, ""))
             # The inputs are kept alive with the value, as the key holds their ids.
             with collector_paused():
-                known[key] = compute(), inputs
+                if alive and alive() is source:
+                    on_disk = cache.digest(stage, source_key, inputs[1:])
+                    known[key] = self._stored(on_disk, compute, held or {}), inputs
+                else:
+                    known[key] = compute(), inputs
             if len(known) > _REMEMBERED:
                 known.popitem(last=False)
         known.move_to_end(key)
         value: T = known[key][0]
         return value
+
+    def _stored(self, key: str, compute: Callable[[], Any], held: Mapping[str, object]) -> Any:
+        without = dict.fromkeys(held)
+        value = cache.cached(key, lambda: replace(compute(), **without) if held else compute())
+        value = replace(value, **held) if held else value
+        if is_dataclass(value):
+            self._keys[id(value)] = ref(value), key
+        return value
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A result that is pickled leaves behind what was only remembered."""
+        return Stages, ()
 
 
 def _key(value: Any) -> Hashable:

@@ -3,7 +3,7 @@
 That differs from the peak of live bytes in three ways:
 
 - a loop fusion overwrites a like operand that nothing else still needs;
-- a temporary may lodge in a result's buffer before that result is written;
+- output buffer reuse: a temporary may take a result's buffer before that result is written;
 - the rest get fixed offsets in one heap, the largest first, which leaves gaps.
 """
 
@@ -13,14 +13,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simulator.graph import Kernel
-from simulator.graph.buffers import Buffers, buffers_of, is_compiled
-from simulator.scheduling.lifetimes import ByteColumn, Column, Lifetimes
-from simulator.scheduling.schedule import Schedule
+from simulator.graph import Graph, Kernel
+from simulator.scheduling.lifetimes import Lifetimes
 
 # Only the largest buffers are placed one by one. The others are taken to fit into the gaps.
 _MOST_PLACED = 512
-_MOST_LODGED = 4096
+_MOST_REUSED = 4096
+
+Column = NDArray[np.int64]
+# Sums of bytes are held in floats, which are exact up to 8 PiB and never wrap around.
+ByteColumn = NDArray[np.float64]
 
 
 class _Spans(NamedTuple):
@@ -34,14 +36,11 @@ class _Spans(NamedTuple):
         return _Spans(self.sizes[which], self.firsts[which], self.lasts[which])
 
 
-def heap_bytes(schedule: Schedule, lifetimes: Mapping[str, Lifetimes]) -> int | None:
-    """None for a graph that XLA did not compile."""
-    if not is_compiled(schedule.graph):
-        return None
-    spans, is_result = _all_spans(schedule, lifetimes)
+def heap_bytes(graph: Graph, lifetimes: Mapping[str, Lifetimes]) -> int:
+    spans, is_result = _all_spans(graph, lifetimes)
     temporaries = spans.only(~is_result & (spans.sizes > 0))
     largest_first = np.lexsort((temporaries.firsts - temporaries.lasts, -temporaries.sizes))
-    rest = _not_lodged(temporaries.only(largest_first), spans.only(is_result))
+    rest = _without_output_reuse(temporaries.only(largest_first), spans.only(is_result))
     count = int(spans.lasts.max(initial=0)) + 2
     changes = np.bincount(rest.firsts, rest.sizes, count) - np.bincount(
         rest.lasts + 1, rest.sizes, count
@@ -50,17 +49,16 @@ def heap_bytes(schedule: Schedule, lifetimes: Mapping[str, Lifetimes]) -> int | 
 
 
 def _all_spans(
-    schedule: Schedule, lifetimes: Mapping[str, Lifetimes]
+    graph: Graph, lifetimes: Mapping[str, Lifetimes]
 ) -> tuple[_Spans, NDArray[np.bool_]]:
     """Each callee's ops lie, once, inside its caller's. Also says which are the step's results."""
-    graph = schedule.graph
     lengths: dict[str, int] = {}
     for name, each in graph.computations.items():
         lengths[name] = len(each.ops) + sum(lengths[c] for op in each.callers for c in op.calls)
     offsets, parts = {graph.entry.name: 0}, []
     for name in filter(offsets.__contains__, reversed(list(graph.computations))):
         own = lifetimes[name]
-        places, first, last = own.spans(schedule.orders[name])
+        places, first, last = own.places, list(own.first), own.last
         widths = np.ones(len(places), dtype=np.int64)
         for position, callees in own.callers:
             widths[places[position]] += sum(lengths[callee] for callee in callees)
@@ -69,19 +67,18 @@ def _all_spans(
             offset = int(begins[places[position]]) + 1
             for callee in callees:
                 offsets[callee], offset = offset, offset + lengths[callee]
-        sizes = own.sizes.copy()
-        _overwrite(own, buffers_of(graph)[name], sizes, first, last)
-        is_result = own.is_result & (name == graph.entry.name)
+        own_sizes = list(own.sizes)
+        _overwrite(own, own_sizes, first)
+        sizes, is_result = np.array(own_sizes, dtype=float), np.zeros(len(own_sizes), dtype=bool)
+        is_result[list(own.buffers.results)] = name == graph.entry.name
         parts.append((sizes, begins[first], (begins + widths - 1)[last], is_result))
     sizes, firsts, lasts, is_result = map(np.concatenate, zip(*parts, strict=True))
     return _Spans(sizes, firsts, lasts), is_result
 
 
-def _overwrite(
-    lifetimes: Lifetimes, buffers: Buffers, sizes: ByteColumn, first: Column, last: Column
-) -> None:
+def _overwrite(lifetimes: Lifetimes, sizes: list[int], first: list[int]) -> None:
     """Join each loop fusion's result with an operand that it reads once and is the last to read."""
-    ops = lifetimes.computation.ops
+    ops, buffers, last = lifetimes.computation.ops, lifetimes.buffers, lifetimes.last
     for op, result in zip(ops, buffers.values, strict=True):
         if op.target != "kLoop" or not isinstance(result, int) or op.aliases:
             continue
@@ -96,17 +93,17 @@ def _overwrite(
                 and ops[operand].shape.dtype == op.shape.dtype
                 and sizes[given] == sizes[result] > 0
                 and last[given] == first[result]
-                and not lifetimes.is_result[given]
+                and given not in buffers.results
             ):
                 first[result], sizes[given] = first[given], 0
                 break
 
 
-def _not_lodged(temporaries: _Spans, results: _Spans) -> _Spans:
+def _without_output_reuse(temporaries: _Spans, results: _Spans) -> _Spans:
     """Those that find no result's buffer that is large enough and free for all their life."""
     results = results.only(results.sizes.argsort())
     stays = np.ones(len(temporaries.sizes), dtype=bool)
-    small_enough = np.flatnonzero(temporaries.sizes <= results.sizes.max(initial=0))[:_MOST_LODGED]
+    small_enough = np.flatnonzero(temporaries.sizes <= results.sizes.max(initial=0))[:_MOST_REUSED]
     homes, firsts, lasts = np.zeros((3, len(small_enough)), dtype=np.int64)
     count = 0
     # Results that hold next to nothing, such as a loss, are not worth the search.

@@ -5,12 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-
 from simulator.graph import Op, Program
-from simulator.graph.buffers import Buffers, buffers_of
-from simulator.scheduling.allocation import heap_bytes
-from simulator.scheduling.lifetimes import ByteColumn, Lifetimes
+from simulator.graph.buffers import Buffers, buffers_of, is_compiled
+from simulator.scheduling.lifetimes import Lifetimes
 from simulator.scheduling.schedule import Schedule
 
 
@@ -37,26 +34,26 @@ class MemoryUse:
     program: Program = field(repr=False)
     # By computation and place in its order: its own live bytes, and its callees' at their peak.
     # An entry's include parameters and results.
-    live_bytes: Mapping[str, ByteColumn] = field(repr=False, compare=False)
+    live_bytes: Mapping[str, Sequence[int]] = field(repr=False, compare=False)
     _schedule: Schedule = field(repr=False, compare=False)
-    _lifetimes: Mapping[str, Lifetimes] = field(repr=False, compare=False)
 
     @property
     def peak_op(self) -> Op:
         """The op that runs at the peak, inside whatever loops and calls."""
         *_, (name, place) = self._path_to_peak()
-        return self._lifetimes[name].computation.ops[self._schedule.orders[name][place]]
+        return self._schedule.graph.computations[name].ops[self._schedule.orders[name][place]]
 
     @cached_property
     def live_at_peak(self) -> tuple[LiveBuffer, ...]:
         """The buffers live at the peak, largest first, and what the allocator adds to them."""
-        gaps_bytes = self.total_bytes - int(self.live_bytes[self.program.entry].max())
+        gaps_bytes = self.total_bytes - max(self.live_bytes[self.program.entry])
         found = [LiveBuffer("gaps between buffers", "", max(gaps_bytes, 0))]
         for name, place in self._path_to_peak():
-            lifetimes = self._lifetimes[name]
-            buffers = buffers_of(self._schedule.graph)[name]
-            _, first, last = lifetimes.spans(self._schedule.orders[name])
-            live = set(np.flatnonzero((first <= place) & (place <= last)).tolist())
+            graph, order = self._schedule.graph, self._schedule.orders[name]
+            buffers = buffers_of(graph)[name]
+            lifetimes = Lifetimes(graph.computations[name], buffers, order)
+            spans = enumerate(zip(lifetimes.first, lifetimes.last, strict=True))
+            live = {buffer for buffer, (first, last) in spans if first <= place <= last}
             live -= buffers.borrowed
             if name == self.program.entry:
                 live |= buffers.inputs | buffers.results.difference(buffers.written_into)
@@ -68,46 +65,44 @@ class MemoryUse:
     def _path_to_peak(self) -> Iterator[tuple[str, int]]:
         callees: Sequence[str] = (self.program.entry,)
         while callees:
-            name = max(callees, key=lambda callee: self.live_bytes[callee].max())
-            place = int(self.live_bytes[name].argmax())
+            name = max(callees, key=lambda callee: max(self.live_bytes[callee]))
+            place = self.live_bytes[name].index(max(self.live_bytes[name]))
             yield name, place
-            ops = self._lifetimes[name].computation.ops
+            ops = self._schedule.graph.computations[name].ops
             callees = ops[self._schedule.orders[name][place]].calls
 
 
 def peak_memory(schedule: Schedule, program: Program | None = None) -> MemoryUse:
     """The memory of a GPU that runs `program`, by default the program that needs the most."""
     graph, buffers = schedule.graph, buffers_of(schedule.graph)
-    lifetimes = {name: Lifetimes(each, buffers[name]) for name, each in graph.computations.items()}
+    lifetimes = lifetimes_of(schedule)
     entries = {each.entry for each in graph.programs}
-    live: dict[str, ByteColumn] = {}
-    peaks: dict[str, float] = {}
-    temporaries: dict[str, float] = {}
+    live: dict[str, list[int]] = {}
+    peaks: dict[str, int] = {}
+    temporaries: dict[str, int] = {}
     for name, each in lifetimes.items():
-        order = schedule.orders[name]
-        temporaries[name] = each.temporary_bytes(order, temporaries)
+        temporaries[name] = max(each.temporary_bytes(temporaries))
         if name in entries:
             # The runtime allocates a step's results before it begins.
             held = sum(io_bytes(buffers[name]))
-            live[name] = each.live_bytes(order, each.sizes * ~each.is_result, peaks) + held
+            live[name] = [held + size for size in each.live_bytes(peaks, buffers[name].results)]
         else:
-            live[name] = each.live_bytes(order, each.sizes, peaks)
-        peaks[name] = float(live[name].max())
+            live[name] = each.live_bytes(peaks)
+        peaks[name] = max(live[name])
     program = program or max(graph.programs, key=lambda each: peaks[each.entry])
     parameter_bytes, result_bytes = io_bytes(buffers[program.entry])
-    total_bytes, temporary_bytes = int(peaks[program.entry]), int(temporaries[program.entry])
-    if (heap := heap_bytes(schedule, lifetimes)) is not None:
-        total_bytes = parameter_bytes + result_bytes + heap
-    return MemoryUse(
-        total_bytes,
-        temporary_bytes,
-        parameter_bytes,
-        result_bytes,
-        program,
-        live,
-        schedule,
-        lifetimes,
-    )
+    total_bytes = peaks[program.entry]
+    if is_compiled(graph):
+        from simulator.scheduling.allocation import heap_bytes
+
+        total_bytes = parameter_bytes + result_bytes + heap_bytes(graph, lifetimes)
+    sizes = total_bytes, temporaries[program.entry], parameter_bytes, result_bytes
+    return MemoryUse(*sizes, program, live, schedule)
+
+
+def lifetimes_of(schedule: Schedule) -> dict[str, Lifetimes]:
+    buffers, computations = buffers_of(schedule.graph), schedule.graph.computations.items()
+    return {name: Lifetimes(c, buffers[name], schedule.orders[name]) for name, c in computations}
 
 
 def io_bytes(entry: Buffers) -> tuple[int, int]:

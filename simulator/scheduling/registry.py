@@ -31,7 +31,7 @@ DEFAULT_SCHEDULER = "lhs"
 # These ask no estimator and heed no memory limit.
 BLIND_SCHEDULERS = ("sync", "as-given")
 # Each is the function of its name in the module of its name, imported when it is first used.
-_BUILT_IN = {
+BUILT_IN = {
     "sync": "no overlap: each done follows its start",
     "as-given": "the order in the file, for modules that XLA has scheduled",
     "lhs": "XLA's latency-hiding list scheduler, under memory and overlap limits",
@@ -56,7 +56,7 @@ def make_schedule(problem: Problem) -> Schedule:
 
 def register_scheduler(name: str, scheduler: Scheduler) -> None:
     """Make a scheduler known by a name. The first line of its docstring describes it."""
-    if name in _BUILT_IN:
+    if name in BUILT_IN:
         raise InputError(f'"{name}" is a built-in scheduler. Choose another name.')
     if not callable(scheduler):
         raise InputError(f'the scheduler "{name}" must be a function from a Problem to orders.')
@@ -75,12 +75,12 @@ def scheduler_names() -> dict[str, str]:
         name: (scheduler.__doc__ or "registered from Python").strip().partition("\n")[0]
         for name, scheduler in _registered.items()
     }
-    return _BUILT_IN | installed | registered
+    return BUILT_IN | installed | registered
 
 
 def _find(name: str) -> Scheduler:
     scheduler: Scheduler
-    if name in _BUILT_IN:
+    if name in BUILT_IN:
         module = name.replace("-", "_")
         scheduler = getattr(import_module(f"simulator.scheduling.{module}"), module)
     elif name in _registered:
@@ -102,7 +102,7 @@ def _entry_points() -> dict[str, "EntryPoint"]:
     from importlib.metadata import entry_points
 
     points = entry_points(group="lhsim.schedulers")
-    return {point.name: point for point in points if point.name not in _BUILT_IN}
+    return {point.name: point for point in points if point.name not in BUILT_IN}
 
 
 def _from_orders(problem: Problem, orders: object, name: str) -> Schedule:

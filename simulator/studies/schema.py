@@ -53,7 +53,7 @@ _BY_NAME: dict[type, str] = {
 }
 # By section and key, the names that an editor offers.
 _REGISTRIES: dict[str, dict[str, Iterable[str]]] = {
-    "SchedulerSettings": {"name": schedulers._BUILT_IN},
+    "SchedulerSettings": {"name": schedulers.BUILT_IN},
     "Training": {"framework": bundled_files("models/frameworks")},
     "Pipeline": {"schedule": SCHEDULES},
     "BlockSpec": {"type": layer_blocks.BLOCKS},
@@ -99,7 +99,7 @@ class _Writer:
             if kind in _BY_NAME:
                 schema = {"anyOf": [_name(bundled_files(_BY_NAME[kind])), schema]}
             elif kind is SchedulerSettings:
-                schema = {"anyOf": [_name(schedulers._BUILT_IN), schema]}
+                schema = {"anyOf": [_name(schedulers.BUILT_IN), schema]}
             elif "expand" in vars(kind) and kind is not Cluster:
                 schema = {"anyOf": [{"type": ["string", "boolean"]}, schema]}
             if kind is Architecture:

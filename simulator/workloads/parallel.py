@@ -11,8 +11,6 @@ from functools import lru_cache
 from math import prod
 from typing import Annotated, Any, Self
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
 from simulator.base.errors import InputError, unknown
@@ -89,7 +87,7 @@ class Parallel(Spec):
         return _ring(self._layout, axis)
 
     def stage_ranks(self, stage: int) -> tuple[int, ...]:
-        return tuple(_rows(self._layout, frozenset({"pp"}))[:, stage].tolist())
+        return tuple(row[stage] for row in self.groups("pp").members)
 
     def stage_pairs(self, source: int, target: int) -> Groups:
         """Each rank of one pipeline stage with its peer in another."""
@@ -105,27 +103,22 @@ class Parallel(Spec):
 
 
 @lru_cache(maxsize=64)
-def _rows(layout: Layout, axes: frozenset[str]) -> NDArray[np.int64]:
-    degrees = [degree for _, degree in layout]
-    inner = [index for index, (axis, _) in enumerate(layout) if axis in axes]
-    outer = [index for index in range(len(layout)) if index not in inner]
-    ranks = np.arange(prod(degrees), dtype=np.int64).reshape(degrees).transpose(outer + inner)
-    return ranks.reshape(-1, prod(degrees[index] for index in inner))
-
-
-@lru_cache(maxsize=64)
 def _groups(layout: Layout, axes: frozenset[str]) -> Groups:
-    return Groups(tuple(map(tuple, _rows(layout, axes).tolist())))
+    firsts, offsets, stride = [0], [0], 1
+    for axis, degree in reversed(layout):
+        steps = offsets if axis in axes else firsts
+        steps[:] = [step + place for place in range(0, degree * stride, stride) for step in steps]
+        stride *= degree
+    return Groups(tuple(tuple([first + offset for offset in offsets]) for first in firsts))
 
 
 @lru_cache(maxsize=16)
 def _ring(layout: Layout, axis: str) -> Groups:
-    rows = _rows(layout, frozenset({axis}))
-    targets = np.roll(rows, -1, axis=1)
-    return Groups.pairs(zip(rows.ravel().tolist(), targets.ravel().tolist(), strict=True))
+    rows = _groups(layout, frozenset({axis})).members
+    return Groups.pairs(pair for row in rows for pair in zip(row, row[1:] + row[:1], strict=True))
 
 
 @lru_cache(maxsize=512)
 def _stage_pairs(layout: Layout, source: int, target: int) -> Groups:
-    rows = _rows(layout, frozenset({"pp"}))
-    return Groups.pairs(zip(rows[:, source].tolist(), rows[:, target].tolist(), strict=True))
+    rows = _groups(layout, frozenset({"pp"})).members
+    return Groups.pairs((row[source], row[target]) for row in rows)

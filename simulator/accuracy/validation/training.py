@@ -20,7 +20,7 @@ from simulator.reports.tables import Table, percent
 from simulator.scenario.overrides import Overrides
 from simulator.scenario.scenario import Scenario
 from simulator.scenario.stages import Stages
-from simulator.studies.workers.local import LocalPool, usable_cores
+from simulator.studies.workers.pool import Pool, worker_count
 from simulator.studies.workers.progress import progress_of
 from simulator.studies.workers.task import Failure, Point, Task
 from simulator.workloads.training.figures import class_of, outside_validation
@@ -120,10 +120,10 @@ def _predictions(runs: list[Run]) -> list[dict[str, Any]]:
         [Point(number, {**run.scenario.document.data, **task.overrides}, _predict)]
         for number, run in enumerate(runs)
     )
-    workers = min(usable_cores(), 1 + len(runs) // _RUNS_A_WORKER)
+    workers = min(worker_count(None), 1 + len(runs) // _RUNS_A_WORKER)
     found = {}
     with (
-        closing(LocalPool(task, workers)) as pool,
+        closing(Pool(task, workers)) as pool,
         progress_of("rows predicted", sys.stderr.isatty()) as report,
     ):
         for number, outcome in pool.run(points):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from simulator.base.collector import collector_paused
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike, decode_text, read_bytes
-from simulator.formats.cache import cached_graph
+from simulator.formats import cache
 from simulator.formats.hlo import stages
 from simulator.formats.hlo.calls import running_blocks
 from simulator.formats.hlo.collectives import Collectives, mesh_of
@@ -32,6 +32,8 @@ from simulator.graph import (
     Stage,
 )
 
+# A smaller module parses in a few hundredths of a second.
+MIN_CACHED_BYTES = 1 << 20
 _FINGERPRINT = re.compile(r'fingerprint_before_lhs="(\w*)"')
 _DONOR = re.compile(r"\(\s*(\d{1,9})\s*,\s*\{([\d,\s]*)\}\s*\)")
 # What a notebook or a REPL echoes of as_text().
@@ -45,11 +47,14 @@ def read_hlo(path: PathLike, devices: int | None = None) -> Graph:
         return replace(graph, notes=(note, *graph.notes))
     data = read_bytes(path)
     stages.refuse_binary(data, str(path))
+
+    def parse() -> Graph:
+        return parse_hlo(decode_text(data, path), str(path), devices)
+
+    key = cache.digest(data, devices) if len(data) >= MIN_CACHED_BYTES else ""
     with collector_paused():
-        graph = cached_graph(
-            data, devices, lambda: parse_hlo(decode_text(data, path), str(path), devices)
-        )
-    return replace(graph, source=str(path), compiled_for=architecture_of(path))
+        graph = cache.cached(key, parse) if key else parse()
+    return replace(graph, source=str(path), compiled_for=architecture_of(path), cache_key=key)
 
 
 def parse_hlo(text: str, source: str = "<text>", devices: int | None = None) -> Graph:

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from simulator.graph.buffers import buffers_of
-from simulator.scheduling.lifetimes import Lifetimes
+from simulator.scheduling.memory import lifetimes_of
 from simulator.scheduling.resources import Slots, slots_needed, slots_taken, slots_used
 from simulator.scheduling.schedule import Schedule
 
@@ -15,11 +14,10 @@ class Allowance(NamedTuple):
 
 def allowances(schedule: Schedule, limits: Slots) -> dict[str, Allowance]:
     """Where the schedule is already over a limit, it may stay where it is."""
-    graph, buffers = schedule.graph, buffers_of(schedule.graph)
-    lifetimes = {name: Lifetimes(each, buffers[name]) for name, each in graph.computations.items()}
-    peaks: dict[str, float] = {}
+    graph, lifetimes = schedule.graph, lifetimes_of(schedule)
+    peaks: dict[str, int] = {}
     for name, each in lifetimes.items():
-        peaks[name] = each.temporary_bytes(schedule.orders[name], peaks)
+        peaks[name] = max(each.temporary_bytes(peaks))
     used = slots_used(graph, schedule.orders)
     limit_bytes = schedule.memory_limit_bytes or 0
     found: dict[str, Allowance] = {}
@@ -38,7 +36,7 @@ def allowances(schedule: Schedule, limits: Slots) -> dict[str, Allowance]:
             for resource, count, holders in slots_taken(computation, order, used)
             if computation.ops[holders[-1]].calls
         }
-        live = each.live_bytes(order, each.sizes * each.is_counted, dict.fromkeys(peaks, 0.0))
+        live = each.temporary_bytes(dict.fromkeys(peaks, 0))
         for place, position in enumerate(order):
             for callee in computation.ops[position].calls:
                 most_bytes, slots = found.get(callee, own)

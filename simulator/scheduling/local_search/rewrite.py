@@ -28,7 +28,7 @@ class Part(NamedTuple):
     evaluators: list[Evaluator]
     allowance: Allowance
     buffers: Buffers
-    callee_peaks: dict[str, float]
+    callee_peaks: dict[str, int]
     callee_slots: dict[str, Slots]
 
 
@@ -42,7 +42,7 @@ def rewrite(problem: Problem, start: Schedule, improve: Callable[[Part], list[in
     known: list[tuple[Prices, dict[str, Evaluator]]] = [
         (prices, {}) for prices in (problem.prices, *(each.prices for each in problem.robust))
     ]
-    orders, used, peaks = dict(start.orders), dict[str, Slots](), dict[str, float]()
+    orders, used, peaks = dict(start.orders), dict[str, Slots](), dict[str, int]()
     for name in _with_callees(graph, movable):
         computation = graph.computations[name]
         tasks = Tasks(computation, buffers[name], start.is_sync, used)
@@ -58,7 +58,9 @@ def rewrite(problem: Problem, start: Schedule, improve: Callable[[Part], list[in
         for evaluator in evaluators:
             evaluator.settle(order)
         used[name] = busiest(computation, orders[name], used)
-        peaks[name] = Lifetimes(computation, buffers[name]).temporary_bytes(orders[name], peaks)
+        peaks[name] = max(
+            Lifetimes(computation, buffers[name], orders[name]).temporary_bytes(peaks)
+        )
     found = replace(start, orders=orders)
     judges = [problem.judge, *(each.judge for each in problem.robust)]
     if any(judge(found) > judge(start) for judge in judges if judge):

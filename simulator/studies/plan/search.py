@@ -25,7 +25,7 @@ from simulator.studies.plan.estimate import Estimates
 from simulator.studies.plan.screen import Screen
 from simulator.studies.plan.screening import screen_plans, serves_at
 from simulator.studies.plan.space import Plan
-from simulator.studies.workers.local import LocalPool
+from simulator.studies.workers.pool import Pool
 from simulator.studies.workers.progress import Report
 from simulator.studies.workers.task import Failure, Point, Row, whole_run
 from simulator.workloads.inference.modes import Serve
@@ -64,7 +64,7 @@ class Search:
         overrides_of: Callable[[Plan], Overrides],
         metric: Metric,
         limit_bytes: int,
-        pool: LocalPool,
+        pool: Pool,
         report: Report,
     ) -> None:
         self.plans, self.metric, self.limit_bytes = plans, metric, limit_bytes

@@ -20,8 +20,7 @@ from simulator.studies.plan.settings import PlanSettings
 from simulator.studies.plan.space import Plan, Plannable, label_of, plans_of, workload_keys
 from simulator.studies.plan.verdicts import conclude
 from simulator.studies.workers.fingerprint import Fingerprints
-from simulator.studies.workers.local import LocalPool
-from simulator.studies.workers.pool import worker_count
+from simulator.studies.workers.pool import Pool, worker_count
 from simulator.studies.workers.progress import progress_of
 from simulator.studies.workers.task import Failure, Point, Row, Task, whole_run
 from simulator.workloads.inference.modes import Serve
@@ -60,7 +59,7 @@ def plan(
 
     workers = workers if len(plans) >= _FEWEST_FOR_WORKERS else 1
     with (
-        closing(LocalPool(_task(scenario, cluster), workers)) as pool,
+        closing(Pool(_task(scenario, cluster), workers)) as pool,
         progress_of("plans settled", progress) as report,
     ):
         search = Search(plans, overrides_of, metric, limit_bytes, pool, report)
@@ -113,7 +112,7 @@ def _task(scenario: Scenario, cluster: Cluster) -> Task:
 
 
 def _baseline(
-    workload: Plannable, cluster: Cluster, pool: LocalPool
+    workload: Plannable, cluster: Cluster, pool: Pool
 ) -> tuple[Row | None, Plan, list[str]]:
     """The run of the scenario's own plan, if it has one, and that plan."""
     if "parallel" not in workload.model_fields_set:

@@ -1,4 +1,4 @@
-"""Running a sweep: take what the store has, run the rest, keep each point as it ends."""
+"""Running a sweep: take what the cache has, run the rest, keep each point as it ends."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,15 +7,16 @@ from itertools import islice
 from typing import Any
 
 from simulator.base.errors import InputError
+from simulator.formats import cache
 from simulator.scenario.overrides import Overrides, anchor_paths, split_key
 from simulator.scenario.scenario import Scenario, Target, load_scenario
 from simulator.studies.sweep.grid import Axis, point_at, positions, read_grid
 from simulator.studies.sweep.order import chunks_of
 from simulator.studies.sweep.result import Sweep
+from simulator.studies.workers.dask import DaskPool
 from simulator.studies.workers.fingerprint import Fingerprints
-from simulator.studies.workers.pool import open_pool, worker_count
+from simulator.studies.workers.pool import Pool, worker_count
 from simulator.studies.workers.progress import progress_of
-from simulator.studies.workers.store import Store
 from simulator.studies.workers.task import Failure, Row, Task
 
 # Of each axis, when looking for a point at which a key is known.
@@ -50,20 +51,19 @@ def sweep(
         pinned = {key: scenario.overrides[key] for key in overrides or ()}
         axes = read_grid(varied if scenario.document.path else anchor_paths(varied), pinned)
         _check_spelling(task, axes)
-    with closing(Store()) as store:
-        study = _Study(task, axes, store, fresh)
-        stored = len(study.results)
-        study.run(workers, dask, progress)
+    study = _Study(task, axes, fresh)
+    stored = len(study.results)
+    study.run(workers, dask, progress)
     results = study.in_order()
     if all(isinstance(result, Failure) for result in results):
         _refuse(scenario, axes, results)
-    notes = (*store.notes, *study.notes)
+    notes = tuple(dict.fromkeys(study.notes))
     return Sweep.of(scenario, axes, results, study.fingerprints.files, stored, notes)
 
 
 class _Study:
-    def __init__(self, task: Task, axes: Sequence[Axis], store: Store, fresh: bool) -> None:
-        self.task, self.axes, self.store = task, axes, store
+    def __init__(self, task: Task, axes: Sequence[Axis], fresh: bool) -> None:
+        self.task, self.axes = task, axes
         self.fingerprints = Fingerprints(task)
         self.positions = list(positions(axes))
         self.keys = [self.fingerprints.of(point_at(axes, each)) for each in self.positions]
@@ -74,7 +74,7 @@ class _Study:
         self.distinct = list(firsts.values())
         self.results: dict[int, Row | Failure] = {}
         for number in () if fresh else self.distinct:
-            if (key := self.keys[number]) and (row := store.get(key)):
+            if (key := self.keys[number]) and (row := cache.load(key)):
                 self.results[number] = row
 
     def run(self, workers: int, dask: Any, progress: bool) -> None:
@@ -82,10 +82,9 @@ class _Study:
         if not left:
             return
         task, files = self.task.needing(self.fingerprints.plugins), self.fingerprints.files
-        with (
-            closing(open_pool(task, files, min(workers, len(left)), dask)) as pool,
-            progress_of("points", progress) as report,
-        ):
+        size = min(workers, len(left))
+        pool = Pool(task, size) if dask is None else DaskPool(task, files, dask)
+        with closing(pool), progress_of("points", progress) as report:
             report(len(self.results), len(self.distinct))
             for number, result in pool.run(chunks_of(self.axes, left, pool.size)):
                 self._keep(number, result)
@@ -94,10 +93,11 @@ class _Study:
 
     def _keep(self, number: int, result: Row | Failure) -> None:
         if not isinstance(result, Failure):
-            # As the store would give it back.
+            # Plain data, as an export holds it.
             result = json.loads(json.dumps(result), parse_constant=lambda name: None)
-            if (key := self.keys[number]) and self.fingerprints.are_current():
-                self.store.put(key, result)
+            key = self.keys[number]
+            if key and self.fingerprints.are_current() and (problem := cache.store(key, result)):
+                self.notes.append(f"Finished points are not kept, as {problem}")
         self.results[number] = result
 
     def in_order(self) -> list[Row | Failure]:

@@ -9,18 +9,18 @@ import hashlib
 import os
 import pickle
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from importlib import metadata, util
 from pathlib import Path
 from typing import Any
 
 import pydantic
 
-from simulator.base.bundled import bundled_path
+from simulator.base.bundled import digest_of_files, file_digest, product_digest
 from simulator.base.documents import read_document
 from simulator.base.errors import InputError
+from simulator.formats import cache
 from simulator.graph import Graph
 from simulator.scenario.overrides import Overrides
 from simulator.studies.workers.task import Task
@@ -30,24 +30,6 @@ _PLUGIN_GROUPS = ("lhsim.cost_models", "lhsim.schedulers")
 _MAX_NAMING_BYTES = 1 << 20
 # What lhsim may read in a folder. A model's weights, beside its config.json, are not among it.
 _READ_IN_FOLDERS = re.compile(r"\.(txt|hlo|json|ya?ml|csv|pbtxt|debug_options)(\.gz)?$", re.I)
-
-
-def _digest_of_files(root: Path, files: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(filter(Path.is_file, files)):
-        with path.open("rb") as file:
-            content = hashlib.file_digest(file, "sha256").digest()
-        digest.update(os.fsencode(path.relative_to(root).as_posix()) + content)
-    return digest.hexdigest()
-
-
-@cache
-def product_digest() -> str:
-    package = Path(__file__).parents[2]
-    parts = [_digest_of_files(package, package.rglob("*.py"))]
-    for folder in map(bundled_path, ("models", "graphs")):
-        parts.append(_digest_of_files(folder, folder.rglob("*.*")))
-    return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
 
 def product_version() -> str:
@@ -88,9 +70,7 @@ class Fingerprints:
             # The same keys mean another truth if the step was timed on another run.
             data = [data, self._task.timed_data(point)]
         content = repr(self._content(data, self._folder))
-        if "\0" in content:
-            return None
-        return hashlib.sha256(f"{product_digest()} {content}".encode()).hexdigest()
+        return None if "\0" in content else cache.digest(content)
 
     def are_current(self) -> bool:
         """Whether no file has been written to since its digest was taken."""
@@ -101,10 +81,9 @@ class Fingerprints:
         with suppress(OSError, ValueError):
             if path.is_dir():
                 inside = (each for each in path.iterdir() if _READ_IN_FOLDERS.search(each.name))
-                return _digest_of_files(path, inside)
+                return digest_of_files(path, inside)
             if path.is_file():
-                with path.open("rb") as file:
-                    return hashlib.file_digest(file, "sha256").hexdigest()
+                return file_digest(path)
         return None
 
     def _content(self, value: Any, folder: Path) -> Any:
@@ -173,4 +152,4 @@ def _plugin_digest(point: metadata.EntryPoint) -> Any:
     origin = Path(spec.origin)
     files = origin.parent.rglob("*") if spec.submodule_search_locations else [origin]
     sources = (file for file in files if file.suffix != ".pyc")
-    return point.value, _digest_of_files(origin.parent, sources)
+    return point.value, digest_of_files(origin.parent, sources)

@@ -24,17 +24,21 @@ def memory_curve(timeline: Timeline, memory: MemoryUse) -> tuple[list[float], li
         live[np.asarray(timeline.schedule.orders[name])] = memory.live_bytes[name]
         return [float(each) for each in live]
 
+    @cache
+    def peak_of(name: str) -> int:
+        return max(memory.live_bytes[name])
+
     def points(frame: Frame, shift_us: float, held: float) -> Iterator[tuple[float, float]]:
         live = live_by_position(frame.computation)
         for index, step in enumerate(frame.steps):
             yield frame.starts_us[index] + shift_us, held + live[step.position]
             if not step.calls:
                 continue
-            callees_peak = max(float(memory.live_bytes[name].max()) for name in step.op.calls)
+            callees_peak = max(peak_of(name) for name in step.op.calls)
             outside = held + live[step.position] - callees_peak
             for callee, moved_us, repeats in frame.visits[index]:
                 if callee.duration_us <= shortest_us:
-                    peak = float(memory.live_bytes[callee.computation].max())
+                    peak = peak_of(callee.computation)
                     yield callee.start_us + shift_us + moved_us, outside + peak
                     continue
                 for repeat in range(repeats):

@@ -1,6 +1,5 @@
 import csv
 import json
-import sqlite3
 from collections import Counter
 
 import pytest
@@ -96,7 +95,7 @@ def test_a_change_to_anything_that_a_point_reads_runs_it_again(study, monkeypatc
     sweep(path, BANDWIDTHS, workers=1)
     assert sweep(path, BANDWIDTHS, workers=1).stored == 3
     if changed == "product":
-        monkeypatch.setattr(fingerprint, "product_digest", lambda: "another")
+        monkeypatch.setattr(fingerprint.cache, "product_digest", lambda: "another")
     else:
         file = path.parent / changed
         file.write_text(file.read_text().replace("256", "512"))
@@ -123,21 +122,12 @@ def test_a_plugin_from_python_is_never_served_from_the_store(study):
     assert "not stored" in second.warnings[0]
 
 
-@pytest.mark.parametrize("damage", ["row", "file", "folder"])
-def test_a_damaged_store_costs_only_time(study, tmp_path, damage):
+def test_a_cache_that_cannot_be_written_costs_only_time(study, tmp_path, monkeypatch):
     first = sweep(study(), BANDWIDTHS, workers=1)
-    (store,) = (tmp_path / "cache").glob("*.sqlite")
-    if damage == "row":
-        database = sqlite3.connect(store, isolation_level=None)
-        database.execute("UPDATE points SET row = replace(row, '1', '2')")
-        database.close()
-    elif damage == "file":
-        store.write_bytes(b"not a database" * 100)
-    else:
-        store.unlink()
-        store.mkdir()
+    (tmp_path / "file").write_text("")
+    monkeypatch.setenv("LHSIM_CACHE_DIR", str(tmp_path / "file"))
     second = sweep(study(), BANDWIDTHS, workers=1)
-    assert (second.stored, second.rows, bool(second.notes)) == (0, first.rows, damage == "folder")
+    assert (second.stored, second.rows, len(second.notes)) == (0, first.rows, 1)
 
 
 def test_exports_agree_and_hold_what_repeats_them(study, tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 
 import simulator as sim
 from simulator.studies.sweep.study import sweep
-from simulator.studies.workers import dask
+from simulator.studies.workers import dask, pool
 from tests.cli.helpers import lhsim
 from tests.studies.small import BANDWIDTHS, column
 
@@ -56,7 +56,7 @@ def test_a_worker_killed_midway_loses_no_point(study, client, tmp_path):
 
 
 def test_a_worker_with_another_lhsim_is_refused(study, client, monkeypatch):
-    monkeypatch.setattr(dask, "product_digest", lambda: "another")
+    monkeypatch.setattr(pool, "product_digest", lambda: "another")
     with pytest.raises(sim.InputError, match="another version of lhsim"):
         sweep(study(), BANDWIDTHS, dask=client)
 

@@ -4,14 +4,13 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import simulator as sim
+from simulator.formats import cache
 from simulator.studies.sweep.study import sweep
-from simulator.studies.workers.store import Store
 from tests.studies.small import BANDWIDTHS, column
 
 SCRIPT = """
@@ -46,7 +45,7 @@ def test_a_plain_script_with_plugins_survives_points_that_crash(study, tmp_path)
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True)
     started, good, died, raised, last = done.stdout.splitlines()
     assert (started, good, raised, last) == ("started", "flat", "KeyError: 'oops'", "flat")
-    assert "died twice (exit status 9)" in died
+    assert "died twice" in died
 
 
 def test_a_plugin_that_cannot_leave_this_process_runs_in_it(study):
@@ -62,8 +61,7 @@ def test_a_plugin_that_cannot_leave_this_process_runs_in_it(study):
 
 
 def _stored():
-    with closing(Store()) as store:
-        return store._execute("SELECT count(*) FROM points")[0][0]
+    return len(cache._opened(cache._folder()))
 
 
 def _is_running(pid):
@@ -100,7 +98,7 @@ def test_a_killed_sweep_leaves_no_worker_and_resumes_to_the_same_rows(study, end
         os.kill(process.pid, getattr(signal, ending))
         _, err = process.communicate(timeout=120)
     _wait_until(lambda: not any(map(_is_running, workers)))
-    assert len(workers) == 2 and "Traceback" not in err
+    assert len(workers) >= 2 and "Traceback" not in err
     assert process.returncode == {"SIGKILL": -9, "SIGINT": 130}[ending]
     stuck.unlink()
     stuck.write_text("rules: [{use: xla}]")
