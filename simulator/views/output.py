@@ -10,7 +10,7 @@ from simulator.reports.tables import Table
 from simulator.views.drawing.charts import Page, Picture
 from simulator.views.drawing.html import cell_html, page_html
 
-_PLOT_FORMATS = ("png", "svg")
+_PLOT_FORMATS = ("png", "svg", "pdf")
 # By the name of an answer's class, so that showing one study does not import all the others.
 _VIEWS = {
     "Result": "result:view_of",
@@ -40,7 +40,7 @@ def plot_format(path: PathLike) -> str:
     """Call it before a long study, so that a wrong name is refused at once."""
     file_format = Path(path).suffix.lower().removeprefix(".")
     if file_format not in _PLOT_FORMATS:
-        raise InputError("a plot's name must end in .png or .svg.", path)
+        raise InputError("a plot's name must end in .png, .svg or .pdf.", path)
     return file_format
 
 

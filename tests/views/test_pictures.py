@@ -30,6 +30,15 @@ def test_an_svg_is_well_formed_and_repeats(tmp_path):
     assert (tmp_path / "a.svg").read_bytes() == (tmp_path / "b.SVG").read_bytes()
 
 
+@pytest.mark.parametrize("kind", ["compare", "sweep"])
+def test_a_pdf_has_no_date_and_repeats(tmp_path, kind):
+    for name in ("a.pdf", "b.pdf"):
+        write_plot(result_of(kind), tmp_path / name)
+    pdf = (tmp_path / "a.pdf").read_bytes()
+    assert pdf.startswith(b"%PDF") and b"CreationDate" not in pdf
+    assert pdf == (tmp_path / "b.pdf").read_bytes()
+
+
 def test_a_name_with_a_leading_underscore_is_in_the_legend(tmp_path):
     checks = [Check("a", 11, 10, "first"), Check("b", 900, 1000, "_second")]
     write_plot(Validation("runs", "us", checks), tmp_path / "plot.svg")
@@ -45,7 +54,7 @@ def test_the_command_writes_both_files(tmp_path):
 
 
 def test_another_kind_of_picture_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"must end in \.png or \.svg"):
+    with pytest.raises(InputError, match=r"must end in \.png, \.svg or \.pdf"):
         write_plot(result_of("run"), tmp_path / "plot.jpg")
     assert not list(tmp_path.iterdir())
 

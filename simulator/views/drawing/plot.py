@@ -1,8 +1,7 @@
-"""A picture as PNG or SVG, drawn by matplotlib."""
+"""A picture as PNG, SVG or PDF, drawn by matplotlib."""
 
 import io
 import math
-import re
 import textwrap
 import warnings
 from collections.abc import Sequence
@@ -13,8 +12,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure, SubFigure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.transforms import Bbox
 
 from simulator.base.text import printable
 from simulator.views.drawing.charts import (
@@ -50,6 +51,7 @@ _STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "legend.fontsize": 8.5,
     "svg.hashsalt": "lhsim",
+    "pdf.fonttype": 42,
     **{f"axes.spines.{side}": False for side in ("left", "right", "top", "bottom")},
     **{f"{axis}tick.{size}.size": 0 for axis in "xy" for size in ("major", "minor")},
     **{f"{axis}tick.labelcolor": MUTED for axis in "xy"},
@@ -64,7 +66,7 @@ _MARKERS = {
 }
 _LINES = {"": "none", "solid": "-", "steps": "-", "dash": "--", "dot": ":"}
 _LANE_INCHES, _MEMORY_INCHES = 0.36, 1.3
-_CLIP_ID = re.compile(rb'(?<=[#"])p[0-9a-f]{10}\b')
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _COLUMNS = 600
 # A transfer too short for its column is still drawn this high.
 _LEAST_SEEN = 0.15
@@ -85,8 +87,7 @@ def draw(picture: Picture, file_format: str) -> bytes:
         matplotlib.rcParams.update(_STYLE)
         # A letter that the font lacks is drawn as a box, which says enough.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure((_WIDTH_INCHES, sum(heights)), _DOTS_PER_INCH)
-        figure.set_layout_engine("constrained", w_pad=0.1)
+        figure = Figure((_WIDTH_INCHES, sum(heights)), _DOTS_PER_INCH, layout="constrained")
         head, *panels = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)[
             :, 0
         ]
@@ -95,17 +96,20 @@ def draw(picture: Picture, file_format: str) -> bytes:
         head.text(0.01, top - title_inches / heights[0], "\n".join(finding), color=MUTED, va="top")
         for panel, chart in zip(panels, picture.charts, strict=True):
             _draw_chart(panel, chart)
-        output = io.BytesIO()
-        figure.savefig(
-            output, format=file_format, metadata={"Date": None} if file_format == "svg" else {}
-        )
-    return output.getvalue() if file_format == "png" else _with_plain_ids(output.getvalue())
+        return _saved(figure, file_format)
 
 
-def _with_plain_ids(svg: bytes) -> bytes:
-    """A clip path is named by a hash of its corners, whose last digits differ from run to run."""
-    numbers: dict[bytes, int] = {}
-    return _CLIP_ID.sub(lambda id: b"clip%d" % numbers.setdefault(id[0], len(numbers)), svg)
+def _saved(figure: Figure, file_format: str) -> bytes:
+    ConstrainedLayoutEngine(w_pad=0.1).execute(figure)
+    figure.set_layout_engine("none")
+    # The solver's last digits differ from run to run, and would reach the file.
+    for panel in figure.subfigs:
+        panel.bbox_relative.set_points(panel.bbox_relative.get_points().round(6))
+    for axes in figure.axes:
+        axes.set_position(Bbox(axes.get_position(original=True).get_points().round(6)))
+    output = io.BytesIO()
+    figure.savefig(output, format=file_format, metadata=_UNDATED.get(file_format))
+    return output.getvalue()
 
 
 def _height_inches(chart: Chart) -> float:
