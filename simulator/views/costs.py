@@ -102,12 +102,8 @@ def _chart(
     size = work.buffer_bytes
     rules = [Rule("x", size, f"this step: {format_bytes(size)}")] if in_step and size else []
     title = f"{work.kind}: {route_of(op, cluster)}" + " (not in this step)" * (not in_step)
-    decades = [(10.0**power, f"{10**power:,}") for power in range(8)]
-    x, y = (
-        Axis("size, as nccl-tests counts it", log=True, ticks=_TICKS),
-        Axis("time, µs", log=True, ticks=decades),
-    )
-    return Lines(title, x, y, series, rules)
+    x = Axis("size, as nccl-tests counts it", log=True, ticks=_TICKS)
+    return Lines(title, x, Axis("time, µs", log=True), series, rules)
 
 
 def _curves(
@@ -127,7 +123,7 @@ def _curves(
             (size, c.time_us) for size, c in zip(sizes, costs, strict=True) if c and c.time_us
         ]
         # Models often agree, and dashes let the one underneath show.
-        line: Any = ("solid", "dash", "dot")[place % 3]
+        line = ("solid", "dashed", "dotted")[place % 3]
         yield replace(_series(name, points), colour=PALETTE[place % len(PALETTE)], line=line)
 
 

@@ -15,7 +15,6 @@ from simulator.views.drawing.charts import (
     Bars,
     Chart,
     Lines,
-    Note,
     Page,
     Picture,
     Rule,
@@ -87,16 +86,13 @@ class PlanView:
         behind = [row for row in fitting if not row["on_frontier"]]
         own = [search.baseline] if search.baseline else []
         drawn = [
-            series("other plans", behind, colour=_GREY, line="", marker="circle"),
-            series("too large", search.others, colour=INK, line="", marker="cross"),
-            series("frontier", frontier, colour=PALETTE[0], line="steps", marker="circle"),
-            series("the scenario's plan", own, colour=PALETTE[1], line="", marker="diamond"),
+            series("other plans", behind, colour=_GREY, line="", marker="o"),
+            series("too large", search.others, colour=INK, line="", marker="x"),
+            series("frontier", frontier, colour=PALETTE[0], line="steps", marker="o"),
+            series("the scenario's plan", own, colour=PALETTE[1], line="", marker="D"),
+            series("best", search.rows[:1], colour=INK, line="", marker="ring"),
         ]
         limit_bytes = search.memory_limit_bytes
         rules = [Rule("x", limit_bytes / _GIB, f"limit: {format_bytes(limit_bytes)}")]
-        notes = [
-            Note(row["peak_memory_bytes"] / _GIB, scale.value(row) or 0.0, "best")
-            for row in search.rows[:1]
-        ]
         x, y = Axis("peak memory, GiB"), Axis(scale.title)
-        return Lines("Every simulated plan", x, y, [each for each in drawn if each.x], rules, notes)
+        return Lines("Every simulated plan", x, y, [each for each in drawn if each.x], rules)

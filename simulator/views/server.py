@@ -102,7 +102,7 @@ class ServerView:
                 rates,
                 [each and each / unit.us for each in line],
                 colour,
-                marker="circle",
+                marker="o",
             )
             for (percentile, line), colour in zip(times_us.items(), PALETTE, strict=False)
         ]

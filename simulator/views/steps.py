@@ -37,8 +37,8 @@ from simulator.views.drawing.tracks import make_track
 from simulator.workloads.workload import Figure
 
 _HOW_TO_ZOOM = (
-    "Drag to zoom in, and double-click to zoom out. Point at a span to see what it is, and why it "
-    "is exposed. Where spans are too thin to draw, a colour's height is its share of the time."
+    "Drag to zoom in, scroll sideways to pan, and double-click to zoom out. Point at a span to see "
+    "what it is, and why it is exposed. Among thin spans, a colour's height is its share of time."
 )
 _HOW_COMPARED = "Each estimator makes a schedule, and every schedule runs under the same truth"
 _MOST_LAYER_CHARTS = 4

@@ -16,6 +16,7 @@ from simulator.reports.explain.names import clipped
 from simulator.studies.sweep.result import Sweep
 from simulator.views.drawing.charts import (
     INK,
+    MARKERS,
     PALETTE,
     Axis,
     Chart,
@@ -32,7 +33,6 @@ _MOST_BARS = 30
 _MOST_ALONG_A_LINE = 500
 _MOST_ACROSS_A_MAP = 100
 _MOST_MAPS = 3
-_MARKERS = ("circle", "square", "diamond", "triangle")
 Row = Mapping[str, Any]
 
 
@@ -142,9 +142,7 @@ class SweepView:
                 f"{name}\n{axis.name} = {axis.labels[step]}\n{row['error'] or metric.text(row)}"
                 for step, row in zip(steps, rows, strict=True)
             ]
-            marker: Any = (
-                _MARKERS[place % len(_MARKERS)] if len(x) <= 40 or not axis.numbers else ""
-            )
+            marker = MARKERS[place % len(MARKERS)] if len(x) <= 40 or not axis.numbers else ""
             series.append(
                 Series(name, x, y, PALETTE[place], "solid" if axis.numbers else "", marker, hover)
             )
@@ -153,7 +151,7 @@ class SweepView:
             ]
         if too_large:
             xs, ys = zip(*too_large, strict=True)
-            series.append(Series("does not fit in memory", xs, ys, INK, "", "cross"))
+            series.append(Series("does not fit in memory", xs, ys, INK, "", "x"))
         log = bool(axis.numbers) and min(x) > 0 and (axis.geometric or max(x) >= 30 * min(x))
         ticks = [(at, f"{at:,.6g}") for at in x] if len(x) <= (12 if log else 6) else []
         if not axis.numbers:

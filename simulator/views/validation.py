@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from simulator.accuracy.validation.result import Check, Validation
 from simulator.base.text import counted
 from simulator.reports.tables import percent
 from simulator.views.drawing.charts import (
+    MARKERS,
     MUTED,
     PALETTE,
     Axis,
@@ -25,7 +25,6 @@ _MOST_POINTS = 5_000
 _BAND = 0.1
 # One wild row must not flatten all the others.
 _HIGHEST_ERROR = 1.0
-_MARKERS = ("circle", "square", "diamond", "triangle")
 
 
 def _name(row: Check) -> str:
@@ -102,7 +101,7 @@ class ValidationView:
         ends = [min(values), max(values)]
         log = ends[0] > 0 and ends[1] > 10 * ends[0]
         x = Axis(f"measured, {self._unit}", log)
-        offs: list[tuple[float, Any]] = [(0, "solid"), (-_BAND, "dot"), (_BAND, "dot")]
+        offs = [(0, "solid"), (-_BAND, "dotted"), (_BAND, "dotted")]
         diagonals = [
             Series("", ends, [end * (1 + off) for end in ends], MUTED, line) for off, line in offs
         ]
@@ -132,6 +131,6 @@ class ValidationView:
                 f"{self._unit}: {percent(row.error or 0, signed=True)}"
                 for row in rows
             ]
-            marker: Any = _MARKERS[place % len(_MARKERS)]
+            marker = MARKERS[place % len(MARKERS)]
             x, y = [row.measured for row in rows], list(map(height, rows))
             yield Series(name, x, y, PALETTE[place % len(PALETTE)], "", marker, hover)

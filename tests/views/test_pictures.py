@@ -1,4 +1,5 @@
 import re
+from html import unescape
 from xml.etree import ElementTree
 
 import pytest
@@ -8,6 +9,8 @@ from simulator.base.errors import InputError
 from simulator.graph.builder import GraphBuilder
 from simulator.scenario.run import run
 from simulator.studies.plan.study import plan
+from simulator.views.drawing.charts import Bars
+from simulator.views.drawing.plot import draw_inline
 from simulator.views.output import write_html, write_plot
 from simulator.views.result import view_of
 from simulator.views.sweep import SweepView
@@ -37,6 +40,33 @@ def test_a_pdf_has_no_date_and_repeats(tmp_path, kind):
     pdf = (tmp_path / "a.pdf").read_bytes()
     assert pdf.startswith(b"%PDF") and b"CreationDate" not in pdf
     assert pdf == (tmp_path / "b.pdf").read_bytes()
+
+
+@pytest.mark.parametrize("kind", ["sweep", "validate"])
+def test_a_page_repeats_and_its_charts_share_no_id(tmp_path, kind):
+    for name in ("a.html", "b.html"):
+        write_html(result_of(kind), tmp_path / name)
+    html = (tmp_path / "a.html").read_text("utf-8")
+    assert html == (tmp_path / "b.html").read_text("utf-8")
+    ids = re.findall(r' id="([^"]+)"', html)
+    assert len(ids) == len(set(ids))
+    assert set() < set(re.findall(r'(?:href="|url\()#([^")]+)', html)) <= set(ids)
+
+
+def test_a_name_that_looks_like_an_id_stays_as_it_is(tmp_path):
+    name = 'a id="b" url(#c)'
+    checks = [Check("a", 11, 10, name), Check("b", 900, 1000, "other")]
+    write_html(Validation("runs", "us", checks), tmp_path / "page.html")
+    assert f">{name}</text>" in unescape((tmp_path / "page.html").read_text("utf-8"))
+
+
+def test_upright_bars_have_a_tip_each_from_left_to_right():
+    svg, tips = draw_inline(Bars("", "ms", ["0", "1"], {"compute": [1, 2]}, across="layer"), 6)
+    assert ">layer</text>" in svg
+    assert [(x, text) for x, _, _, text in tips] == [
+        (0.25, "layer 0\ncompute: 1"),
+        (0.75, "layer 1\ncompute: 2"),
+    ]
 
 
 def test_a_name_with_a_leading_underscore_is_in_the_legend(tmp_path):

@@ -1,1 +1,1 @@
-"""Charts as plain data, which plotly draws in a page and matplotlib in a picture."""
+"""Charts as plain data, and how they are drawn in a page or a picture."""

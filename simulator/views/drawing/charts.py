@@ -1,4 +1,4 @@
-"""What a page is made of. All text here is plain: each renderer escapes it in its own way."""
+"""What a page is made of. All text here is plain: it is escaped where it is drawn."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,6 +20,7 @@ PART_COLOURS = dict(
 )
 # Okabe and Ito's palette for colour-blind readers, without its yellow.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#454c57")
+MARKERS = ("o", "s", "D", "^")
 
 Values = Sequence[float | None]
 
@@ -52,8 +53,9 @@ class Series:
     x: Values
     y: Values
     colour: str = PALETTE[0]
-    line: Literal["", "solid", "dash", "dot", "steps"] = "solid"
-    marker: Literal["", "circle", "square", "diamond", "triangle", "ring", "cross"] = ""
+    # A line style of matplotlib's, or "steps"; a marker of matplotlib's, or "ring".
+    line: str = "solid"
+    marker: str = ""
     hover: Sequence[str] = ()
 
 
@@ -65,12 +67,6 @@ class Rule(NamedTuple):
     label: str
 
 
-class Note(NamedTuple):
-    x: float
-    y: float
-    label: str
-
-
 @dataclass(frozen=True)
 class Lines:
     title: str
@@ -78,7 +74,6 @@ class Lines:
     y: Axis
     series: Sequence[Series]
     rules: Sequence[Rule] = ()
-    notes: Sequence[Note] = ()
 
 
 @dataclass(frozen=True)
@@ -94,10 +89,6 @@ class Bars:
     rules: Sequence[Rule] = ()
     # With a name for what the labels count, the bars stand upright, side by side.
     across: str = ""
-
-    @property
-    def is_wide(self) -> bool:
-        return len(self.labels) > 48 if self.across else COMPUTE in self.parts
 
 
 @dataclass(frozen=True)
@@ -145,6 +136,21 @@ class Timelines:
     end: float
     tracks: Sequence[Track]
     memory: Lines | None = None
+
+    @property
+    def rows(self) -> list[list[tuple[float, float]]]:
+        """For each track, each lane's top and bottom, in heights of a compute lane."""
+        rows: list[list[tuple[float, float]]] = []
+        bottom = 0.0
+        for track in self.tracks:
+            scale = 0.7 if len(track.lanes) > 8 else 1.0
+            bottom += 0.7 * bool(track.name)
+            rows.append([])
+            for lane in track.lanes:
+                top = bottom + (0.16 if lane.is_compute else 0.06)
+                bottom = top + scale * (1.0 if lane.is_compute else 0.5)
+                rows[-1].append((top, bottom))
+        return rows
 
     @property
     def seen_parts(self) -> list[str]:

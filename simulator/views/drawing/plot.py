@@ -1,15 +1,19 @@
-"""A picture as PNG, SVG or PDF, drawn by matplotlib."""
+"""Charts drawn by matplotlib: a picture as PNG, SVG or PDF, or one chart as SVG for a page."""
 
 import io
 import math
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any
 
-import matplotlib
+import matplotlib.style
 import numpy as np
+from matplotlib.artist import Artist, setp
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -50,60 +54,74 @@ _STYLE: dict[Any, Any] = {
     "grid.color": RULE,
     "legend.frameon": False,
     "legend.fontsize": 8.5,
+    "legend.borderaxespad": 0.3,
+    "legend.handlelength": 1.6,
+    "legend.columnspacing": 1.2,
     "svg.hashsalt": "lhsim",
     "pdf.fonttype": 42,
     **{f"axes.spines.{side}": False for side in ("left", "right", "top", "bottom")},
     **{f"{axis}tick.{size}.size": 0 for axis in "xy" for size in ("major", "minor")},
     **{f"{axis}tick.labelcolor": MUTED for axis in "xy"},
 }
-_MARKERS = {
-    "circle": "o",
-    "square": "s",
-    "diamond": "D",
-    "triangle": "^",
-    "ring": "o",
-    "cross": "x",
-}
-_LINES = {"": "none", "solid": "-", "steps": "-", "dash": "--", "dot": ":"}
 _LANE_INCHES, _MEMORY_INCHES = 0.36, 1.3
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _COLUMNS = 600
 # A transfer too short for its column is still drawn this high.
 _LEAST_SEEN = 0.15
 
+# A point's x and y, the series that it is hidden with (or -1), and what to say of it.
+Tip = tuple[float, float, int, str]
+Keys = Sequence[tuple[Artist, str]]
+
 
 def draw(picture: Picture, file_format: str) -> bytes:
     """The same picture always gives the same bytes."""
-    finding = [
-        line
-        for part in picture.finding.split("\n")[:2]
-        for line in textwrap.wrap(printable(part), 125, max_lines=3, placeholder=" …")
-    ]
-    title = textwrap.wrap(printable(picture.title), 80, max_lines=2, placeholder=" …")
+    finding = [line for part in picture.finding.split("\n")[:2] for line in _wrapped(part, 125, 3)]
+    title = _wrapped(picture.title, 80, 2)
     title_inches = 0.04 + 0.22 * len(title)
     heights = [0.1 + title_inches + 0.17 * len(finding), *map(_height_inches, picture.charts)]
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE)
-        # A letter that the font lacks is drawn as a box, which says enough.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure((_WIDTH_INCHES, sum(heights)), _DOTS_PER_INCH, layout="constrained")
-        head, *panels = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)[
-            :, 0
-        ]
+    with _styled_figure(_WIDTH_INCHES, sum(heights)) as figure:
+        head, *panels = figure.subfigures(len(heights), squeeze=False, height_ratios=heights).flat
         top = 1 - 0.08 / heights[0]
         head.text(0.01, top, "\n".join(title), size=12, weight="bold", va="top")
         head.text(0.01, top - title_inches / heights[0], "\n".join(finding), color=MUTED, va="top")
         for panel, chart in zip(panels, picture.charts, strict=True):
-            _draw_chart(panel, chart)
+            if chart.title:
+                panel.suptitle(_short(chart.title, 100), x=0.01, ha="left", size=9.5, weight="bold")
+            # In one panel, a title and a legend would share a row.
+            body = panel.subfigures()
+            if isinstance(chart, Timelines):
+                _timelines(body, chart)
+            else:
+                _chart(body.subplots(), chart)
         return _saved(figure, file_format)
+
+
+def draw_inline(chart: Lines | Bars | HeatMap, width_inches: float) -> tuple[str, list[Tip]]:
+    """An SVG with real text, and tips whose x and y are fractions of its plot area."""
+    with _styled_figure(width_inches, _height_inches(chart), {"svg.fonttype": "none"}) as figure:
+        axes = figure.subplots()
+        axes.patch.set_gid("area")
+        tips = _chart(axes, chart)
+        svg = _saved(figure, "svg").decode()
+    places = np.reshape([tip[:2] for tip in tips], (-1, 2))
+    places = (axes.transScale + axes.transLimits).transform(places).round(4)
+    return svg, [(x, y, *tip[2:]) for (x, y), tip in zip(places, tips, strict=True)]
+
+
+@contextmanager
+def _styled_figure(width: float, height: float, *styles: dict[str, Any]) -> Iterator[Figure]:
+    with matplotlib.style.context(["default", _STYLE, *styles]), warnings.catch_warnings():
+        # A letter that the font lacks is drawn as a box, which says enough.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield Figure((width, height), _DOTS_PER_INCH, layout="constrained")
 
 
 def _saved(figure: Figure, file_format: str) -> bytes:
     ConstrainedLayoutEngine(w_pad=0.1).execute(figure)
     figure.set_layout_engine("none")
     # The solver's last digits differ from run to run, and would reach the file.
-    for panel in figure.subfigs:
+    for panel in figure.findobj(SubFigure):
         panel.bbox_relative.set_points(panel.bbox_relative.get_points().round(6))
     for axes in figure.axes:
         axes.set_position(Bbox(axes.get_position(original=True).get_points().round(6)))
@@ -114,10 +132,11 @@ def _saved(figure: Figure, file_format: str) -> bytes:
 
 def _height_inches(chart: Chart) -> float:
     if isinstance(chart, Timelines):
-        return 0.85 + _lay_out(chart)[1] * _LANE_INCHES + _MEMORY_INCHES * bool(chart.memory)
+        return 0.85 + chart.rows[-1][-1][1] * _LANE_INCHES + _MEMORY_INCHES * bool(chart.memory)
     if isinstance(chart, Bars) and not chart.across:
-        return 0.9 + 0.25 * (len(chart.labels) + bool(chart.title))
-    return 3.6
+        return 1.0 + 0.33 * (len(chart.labels) + len(chart.rules))
+    # A long legend takes its room from the chart.
+    return 3.5 + 0.07 * len(chart.series) if isinstance(chart, Lines) else 3.5
 
 
 def _short(text: str, most: int = 60) -> str:
@@ -125,30 +144,39 @@ def _short(text: str, most: int = 60) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def _draw_chart(panel: SubFigure, chart: Chart) -> None:
-    if isinstance(chart, Timelines):
-        _timelines(panel, chart)
-        return
-    axes = panel.subplots()
-    if chart.title:
-        panel.suptitle(_short(chart.title, 100), x=0.01, ha="left", size=9.5, weight="bold")
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+
+
+def _wrapped(text: str, letters: int, lines: int) -> list[str]:
+    return textwrap.wrap(printable(text), letters, max_lines=lines, placeholder=" …")
+
+
+def _letters(axes: Axes) -> int:
+    """About how many fit across the figure."""
+    return int(14 * axes.figure.bbox.width / _DOTS_PER_INCH)
+
+
+def _chart(axes: Axes, chart: Lines | Bars | HeatMap) -> list[Tip]:
     if isinstance(chart, Lines):
-        _lines(axes, chart)
-        if len(named := [line for line in axes.lines if line.get_gid()]) > 1:
-            # Older matplotlib drops a name that starts with "_", so the names go in afterwards.
-            legend = axes.legend(named, [" "] * len(named), loc="upper left", bbox_to_anchor=(1, 1))
-            for line, text in zip(named, legend.get_texts(), strict=True):
-                text.set_text(line.get_gid())
-                line.set_gid(None)
-    elif isinstance(chart, Bars):
-        _bars(axes, chart)
-    else:
-        _heat_map(panel, axes, chart)
+        return _lines(axes, chart)
+    return _bars(axes, chart) if isinstance(chart, Bars) else _heat_map(axes, chart)
+
+
+def _legend(axes: Axes, keys: Keys) -> None:
+    names = [_short(name, min(60, _letters(axes) - 10)) for _, name in keys]
+    widths = [len(name) + 5 for name in names]
+    columns = len(keys) if sum(widths) < _letters(axes) else _letters(axes) // max(widths)
+    handles, blanks = [key for key, _ in keys], [" "] * len(keys)
+    # Older matplotlib drops a name that starts with "_", so the names go in afterwards.
+    legend = axes.figure.legend(handles, blanks, loc="outside upper right", ncols=columns)
+    for key, name, text in zip(handles, names, legend.get_texts(), strict=True):
+        text.set(text=name, gid=key.get_gid() and f"key-{key.get_gid()}")
 
 
 def _set_axis(axes: Axes, name: str, axis: Axis) -> None:
     drawn = getattr(axes, f"{name}axis")
-    axes.set(**{f"{name}label": _short(axis.title, 70)})
+    axes.set(**{f"{name}label": _short(axis.title, min(70, _letters(axes)))})
     if axis.log:
         axes.set(**{f"{name}scale": "log"})
     low, high = drawn.get_view_interval()
@@ -157,12 +185,13 @@ def _set_axis(axes: Axes, name: str, axis: Axis) -> None:
     drawn.set_minor_formatter(plain if axis.log and high < 8 * low else NullFormatter())
     if axis.from_zero:
         axes.set(**{f"{name}lim": (0, high)})
-    if ticks := axis.ticks[:: math.ceil(len(axis.ticks) / 12) or 1]:
-        labels = [_short(label, 24) for _, label in ticks]
-        is_crowded = name == "x" and len(labels) * max(map(len, labels)) > 90
-        slant = {"rotation": 30, "ha": "right"} if is_crowded else {}
-        drawn.set_ticks([at for at, _ in ticks], labels, **slant)
+    step = 1 if len(axis.ticks) <= 14 else math.ceil(len(axis.ticks) / min(12, _letters(axes) // 8))
+    if ticks := axis.ticks[::step]:
+        drawn.set_ticks([at for at, _ in ticks], [_short(label, 24) for _, label in ticks])
         drawn.set_ticks([], minor=True)
+    labels: Any = drawn.get_ticklabels() if name == "x" and (ticks or axis.log) else []
+    if sum(len(label.get_text()) + 2 for label in labels) > 0.75 * _letters(axes):
+        setp(labels, rotation=30, ha="right", rotation_mode="anchor")
 
 
 def _rules(axes: Axes, rules: Sequence[Rule]) -> None:
@@ -175,108 +204,102 @@ def _rules(axes: Axes, rules: Sequence[Rule]) -> None:
         axes.annotate(_short(label), place, shift, system, "offset points", **style)
 
 
-def _lines(axes: Axes, chart: Lines) -> None:
-    for series in chart.series:
-        many = len(series.x) > 300 and series.marker
-        axes.plot(
-            np.array(series.x, dtype=float),
-            np.array(series.y, dtype=float),
+def _lines(axes: Axes, chart: Lines, other_keys: Keys = ()) -> list[Tip]:
+    keys, tips = [*other_keys], []
+    for number, series in enumerate(chart.series):
+        many, is_steps = len(series.x) > 300 and series.marker, series.line == "steps"
+        (line,) = axes.plot(
+            *np.array([series.x, series.y], dtype=float),
             color=series.colour,
-            linestyle=_LINES[series.line],
-            linewidth=1.0 if series.line == "steps" or not series.name else 1.6,
-            drawstyle="steps-post" if series.line == "steps" else "default",
-            marker=_MARKERS.get(series.marker),
-            markersize=2.5 if many else 7 if series.marker == "cross" else 4.5,
+            linestyle="solid" if is_steps else series.line,
+            linewidth=1.0 if is_steps or not series.name else 1.6,
+            drawstyle="steps-post" if is_steps else "default",
+            marker=series.marker.replace("ring", "o"),
+            markersize=2.5 if many else 7 if series.marker in ("x", "ring") else 4.5,
             fillstyle="none" if series.marker == "ring" else "full",
             alpha=0.6 if many else 1,
-            gid=_short(series.name),
+            gid=f"series{number}",
         )
+        keys += [(line, series.name)] * bool(series.name)
+        for x, y, text in zip_longest(series.x, series.y, series.hover):
+            if series.name and x is not None and y is not None:
+                tips.append((x, y, number, text or f"{series.name}\n{_number(y)} at {_number(x)}"))
     _rules(axes, chart.rules)
-    for x, y, label in chart.notes:
-        axes.annotate(
-            _short(label), (x, y), (0, -7), "data", "offset points", ha="center", va="top"
-        )
     axes.margins(y=0.1)
     _set_axis(axes, "x", chart.x)
     _set_axis(axes, "y", chart.y)
+    if len(keys) > 1:
+        _legend(axes, keys)
+    return tips
 
 
-def _part_legend(axes: Axes, parts: Sequence[str]) -> None:
-    handles = [Patch(color=PART_COLOURS.get(part, PALETTE[0])) for part in parts]
-    place: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
-    axes.legend(handles, parts, ncols=len(parts), handlelength=1, columnspacing=1.2, **place)
-
-
-def _bars(axes: Axes, chart: Bars) -> None:
+def _bars(axes: Axes, chart: Bars) -> list[Tip]:
     places, ends = np.arange(len(chart.labels)), np.zeros(len(chart.labels))
-    for part, values in chart.parts.items():
-        axes.barh(places, values, 0.7, left=ends, color=PART_COLOURS.get(part, PALETTE[0]))
-        ends += values
-    for place, text in enumerate(chart.ends):
-        style: dict[str, Any] = {"va": "center", "bbox": {"color": "w", "pad": 1}}
-        axes.annotate(text, (ends[place], place), (4, 0), "data", "offset points", **style)
+    keys, tips = [], [f"{chart.across} {label}".strip() for label in chart.labels]
+    labels = [_short(label, min(60, _letters(axes))) for label in chart.labels]
+    # A label too long to stand beside its bar stands above it.
+    is_tight = not chart.across and max(map(len, labels)) > 0.4 * _letters(axes)
+    low, high = places - (0.05 if is_tight else 0.35), places + 0.35
+    for number, (part, values) in enumerate(chart.parts.items()):
+        starts, ends = ends, ends + values
+        corners = np.array([[starts, ends, ends, starts], [low, low, high, high]])
+        boxes = list((corners[::-1] if chart.across else corners).T)
+        colour, gid = PART_COLOURS.get(part, PALETTE[0]), f"series{number}"
+        axes.add_collection(PolyCollection(boxes, fc=colour, gid=gid))
+        keys.append((Patch(color=colour, gid=gid), part))
+        tips = [f"{tip}\n{part}: {_number(each)}" for tip, each in zip(tips, values, strict=True)]
+    for text, end, middle in zip(chart.ends, ends, (low + high) / 2, strict=False):
+        style: dict[str, Any] = {"va": "center", "bbox": {"color": "w", "pad": 0}}
+        axes.annotate(text, (end, middle), (4, 0), "data", "offset points", **style)
     _rules(axes, chart.rules)
-    _set_axis(axes, "x", Axis(chart.axis))
-    axes.set_yticks(places, list(map(_short, chart.labels)), color=INK)
-    room = 1 + 0.015 * max(map(len, chart.ends), default=0)
-    axes.set(
-        xlim=(0, room * ends.max() or 1), ylim=(len(ends) - 0.5, -1.2 if chart.rules else -0.5)
-    )
-    axes.grid(False, axis="y")
-    if len(chart.parts) > 1:
-        _part_legend(axes, list(chart.parts))
+    if chart.across:
+        _set_axis(axes, "x", Axis(chart.across, ticks=list(enumerate(labels))))
+        _set_axis(axes, "y", Axis(chart.axis))
+        axes.set(xlim=(-0.5, len(ends) - 0.5), ylim=(0, 1.05 * ends.max() or 1))
+    else:
+        _set_axis(axes, "x", Axis(chart.axis))
+        above: Any = {"ha": "left", "va": "bottom", "x": 0.015} if is_tight else {}
+        axes.set_yticks(low if is_tight else places, labels, color=INK, **above)
+        axes.set_xlim(0, 1.02 * ends.max() or 1)
+        axes.set_ylim(len(ends) - 0.5, -1.2 if chart.rules else -0.5)
+    axes.grid(False, axis="x" if chart.across else "y")
+    if len(keys) > 1:
+        _legend(axes, keys)
+    return [(at, 0, -1, tip) if chart.across else (0, at, -1, tip) for at, tip in enumerate(tips)]
 
 
-def _heat_map(panel: SubFigure, axes: Axes, chart: HeatMap) -> None:
-    values = np.array(chart.values, dtype=float)
+def _heat_map(axes: Axes, chart: HeatMap) -> list[Tip]:
+    x, y, values = chart.x, chart.y, np.array(chart.values, dtype=float)
+    is_small = len(x.ticks) <= min(12, _letters(axes) // 8) and len(y.ticks) <= 14
     colours = LinearSegmentedColormap.from_list("", ["#eef5fb", "#6aaed6", "#08306b"])
     colours = colours.reversed() if chart.more_is_better else colours
-    image = axes.imshow(values, colours, aspect="auto", origin="lower", interpolation="nearest")
-    panel.colorbar(image, ax=axes, label=chart.scale, pad=0.02).outline.set_linewidth(0)
-    if values.shape[1] <= 12 and values.shape[0] <= 14:
-        for row, column in np.argwhere(~np.isnan(values)):
-            value = values[row, column]
-            is_dark = colours(image.norm(value))[1] < 0.55
-            text = f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
-            axes.text(column, row, text, ha="center", va="center", color="w" if is_dark else INK)
-        for row, column in np.argwhere(np.isnan(values)):
-            axes.text(column, row, "failed", ha="center", va="center", color=MUTED)
+    mesh = axes.pcolormesh(range(len(x.ticks)), range(len(y.ticks)), values, cmap=colours)
+    mesh.set(edgecolor="w" if is_small else "none", rasterized=not is_small)
+    axes.figure.colorbar(mesh, ax=axes, label=chart.scale, pad=0.02).outline.set_linewidth(0)
+    tips: list[Tip] = []
+    for (row, column), value in np.ndenumerate(values):
+        text = "failed" if np.isnan(value) else _number(value)
+        where = f"{x.title}: {x.ticks[column][1]}\n{y.title}: {y.ticks[row][1]}"
+        tips.append((column, row, -1, f"{chart.scale}: {text}\n{where}"))
+        if is_small:
+            ink = MUTED if np.isnan(value) else "w" if colours(mesh.norm(value))[1] < 0.55 else INK
+            axes.text(column, row, text, ha="center", va="center", color=ink)
     if chart.crossed:
-        x, y = np.array(chart.crossed).T
-        crosses = axes.plot(x + 0.36, y + 0.28, "x", color=PART_COLOURS[EXPOSED], markersize=5)
-        axes.legend(
-            crosses,
-            ["does not fit in memory"],
-            loc="lower right",
-            bbox_to_anchor=(1, 1),
-            borderaxespad=0,
-        )
-    _set_axis(axes, "x", chart.x)
-    _set_axis(axes, "y", chart.y)
+        corners = np.add(chart.crossed, (0.36, 0.28)).T
+        (crosses,) = axes.plot(*corners, "x", color=PART_COLOURS[EXPOSED], ms=5, gid="series0")
+        _legend(axes, [(crosses, "does not fit in memory")])
+    _set_axis(axes, "x", x)
+    _set_axis(axes, "y", y)
     axes.grid(False)
+    return tips
 
 
-def _lay_out(chart: Timelines) -> tuple[list[list[tuple[float, float]]], float]:
-    """For each track, each lane's top and height; and the height of all, in compute lanes."""
-    rows: list[list[tuple[float, float]]] = []
-    top = 0.0
-    for track in chart.tracks:
-        scale = 0.7 if len(track.lanes) > 8 else 1.0
-        top += 0.7 * bool(track.name)
-        rows.append([])
-        for lane in track.lanes:
-            top += 0.16 if lane.is_compute else 0.06
-            rows[-1].append((top, scale * (1.0 if lane.is_compute else 0.5)))
-            top += rows[-1][-1][1]
-    return rows, top + 0.1
-
-
-def _lane(axes: Axes, lane: Lane, top: float, height: float, end: float) -> None:
+def _lane(axes: Axes, lane: Lane, top: float, bottom: float, end: float) -> None:
     """Few spans are boxes. Of many, each column is filled to the share that each part takes."""
-    starts, ends, floor = np.array(lane.starts), np.array(lane.ends), top + height
+    starts, ends, height = np.array(lane.starts), np.array(lane.ends), bottom - top
     if lane.is_compute and lane.ends:
         axes.broken_barh([(0, lane.ends[-1])], (top, height), color=PART_COLOURS[COMPUTE], lw=0)
-    edges, floors = np.linspace(0, end, _COLUMNS + 1), np.full(_COLUMNS, floor)
+    edges, floors = np.linspace(0, end, _COLUMNS + 1), np.full(_COLUMNS, bottom)
     for number in sorted(set(lane.parts) - {PARTS.index(COMPUTE)}):
         chosen, colour = np.equal(lane.parts, number), PART_COLOURS[PARTS[number]]
         widths = ends[chosen] - starts[chosen]
@@ -295,21 +318,22 @@ def _lane(axes: Axes, lane: Lane, top: float, height: float, end: float) -> None
 
 
 def _timelines(panel: SubFigure, chart: Timelines) -> None:
-    rows, height = _lay_out(chart)
+    height = chart.rows[-1][-1][1] + 0.1
     heights = [height * _LANE_INCHES, *[_MEMORY_INCHES] * bool(chart.memory)]
     grid = panel.subplots(len(heights), 1, sharex=True, squeeze=False, height_ratios=heights)
     axes, ticks = grid[0, 0], []
-    for track, places in zip(chart.tracks, rows, strict=True):
+    for track, places in zip(chart.tracks, chart.rows, strict=True):
         axes.text(0, places[0][0] - 0.1, _short(track.name, 100), va="bottom")
         for lane, place in zip(track.lanes, places, strict=True):
             _lane(axes, lane, *place, chart.end)
-            ticks.append((place[0] + place[1] / 2, _short(lane.name)))
+            ticks.append((sum(place) / 2, _short(lane.name)))
     axes.set_yticks(*zip(*ticks, strict=True), size=8)
     axes.set_ylim(height, 0)
     axes.grid(False)
-    if parts := chart.seen_parts:
-        _part_legend(axes, parts)
+    keys = [(Patch(color=PART_COLOURS[part]), part) for part in chart.seen_parts]
     if chart.memory:
-        _lines(grid[1, 0], chart.memory)
+        _lines(grid[1, 0], chart.memory, keys)
+    elif keys:
+        _legend(axes, keys)
     _set_axis(grid[-1, 0], "x", Axis(f"time, {chart.unit.name}"))
     axes.set_xlim(0, chart.end or 1)
