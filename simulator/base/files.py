@@ -1,8 +1,8 @@
 """Reading users' files however they were saved, and writing ours whole or not at all."""
 
-import codecs
 import gzip
 import io
+import math
 import os
 import re
 import signal
@@ -26,6 +26,7 @@ _KEPT_UNCOUNTED_BYTES = 1 << 27
 # A pipe gives its bytes once, and a file is read to tell its kind before it is read for good.
 _last_pipe: dict[int, bytes] = {}
 _CONTROL = re.compile("[\x01-\x08\x0e-\x1a]")
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 # What users take for text, by its first bytes.
 _PACKED = {
     b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or save the sheet as CSV",
@@ -83,27 +84,31 @@ def read_bytes(path: PathLike) -> bytes:
     return data
 
 
+def as_text(data: bytes) -> str:
+    """In the first of the usual encodings that fits."""
+    from charset_normalizer import from_bytes
+
+    fitting = from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    return str(
+        min(fitting, key=lambda each: min(map(_ENCODINGS.index, each.could_be_from_charset)))
+    )
+
+
 def decode_text(data: bytes, path: PathLike) -> str:
-    """UTF-8, UTF-16 or Windows text, with plain line ends."""
+    """With plain line ends."""
     for start, what in _PACKED.items():
         if data.startswith(start):
             raise InputError(f"this is {what}.", path)
     if data[257:262] == b"ustar" and b"\0" in data[:257]:
         raise InputError("this is a tar archive. Unpack it.", path)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    elif len(data) > 8 and all(data[0:16:2]) and not any(data[1:16:2]):
-        text = data.decode("utf-16-le", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
+    text = as_text(data)
     if "\0" in text:
         if _CONTROL.search(text, 0, 4096) or not text[:4096].strip("\0"):
             raise InputError("this is a binary file, and text is needed.", path)
         # Ranks that share a log on a network file system leave holes in it.
-        text = re.sub("\0+", " ", text)
+        text = re.sub("\0{2,}", " ", text).replace("\0", "")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 

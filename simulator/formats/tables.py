@@ -24,7 +24,7 @@ from simulator.base.text import without_colours
 _DELIMITERS = ",;\t|"
 # Titles and notes above the header take no more lines than this.
 _HEADER_WITHIN = 100
-_LONGEST_HEADER = 20_000
+_LONGEST_HEADER, _SAMPLE_LINES = 20_000, 10
 _EMPTY = frozenset(["", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"])
 _FLAGS = dict.fromkeys(["true", "yes", "y", "on", "1"], True) | dict.fromkeys(
     ["false", "no", "n", "off", "0"], False
@@ -237,14 +237,16 @@ def has_header(text: str, is_header: Callable[[Collection[str]], bool]) -> bool:
     return any(is_header(names) for _, _, names in _candidates(lines))
 
 
-def _candidates(lines: list[str]) -> list[tuple[int, str, list[str]]]:
-    """Each line's number, and its names under each delimiter."""
-    return [
-        (number, delimiter, [plain_name(cell) for cell in _split(line, delimiter)])
-        for number, line in enumerate(lines, 1)
-        for delimiter in _DELIMITERS
-        if line.strip() and len(line) <= _LONGEST_HEADER
-    ]
+def _candidates(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
+    """Each line's number, and its delimiter and names if the table began there."""
+    from clevercsv import Detector
+
+    for number, line in enumerate(lines, 1):
+        if line.strip() and len(line) <= _LONGEST_HEADER:
+            sample = "\n".join(lines[number - 1 :][:_SAMPLE_LINES])[:_LONGEST_HEADER]
+            dialect = Detector().detect(sample, delimiters=list(_DELIMITERS))
+            delimiter = (dialect and dialect.delimiter) or ","
+            yield number, delimiter, [plain_name(cell) for cell in _split(line, delimiter)]
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -256,21 +258,19 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 def _find_header(lines: list[str], path: PathLike, required: Wanted) -> tuple[int, str, list[str]]:
     """The first line with the columns wanted or, if none are, the first with the most names."""
-    candidates = _candidates(lines)
+    wanted = () if callable(required) else required
+    fits = required if callable(required) else lambda names: wanted and set(wanted) <= set(names)
+    candidates = []
+    for candidate in _candidates(lines):
+        if fits(candidate[2]):
+            return candidate
+        candidates.append(candidate)
     if not candidates:
         raise InputError("the file is empty, or has no header.", path)
-
-    def words(candidate: tuple[int, str, list[str]]) -> int:
-        return sum(name[:1].isalpha() for name in candidate[2])
-
-    if callable(required):
-        fitting = [each for each in candidates if required(each[2])]
-        if fitting:
-            return fitting[0]
-        return max(candidates, key=words)
-    best = max(candidates, key=lambda each: (len(set(required) & set(each[2])), words(each)))
-    missing = [name for name in required if name not in best[2]]
-    if missing:
+    best = max(
+        candidates, key=lambda c: (len({*wanted} & {*c[2]}), sum(n[:1].isalpha() for n in c[2]))
+    )
+    if missing := [name for name in wanted if name not in best[2]]:
         found = ", ".join(filter(None, best[2]))[:200]
         problem = f"the table lacks the column{'s' * (len(missing) > 1)} {', '.join(missing)}."
         raise InputError(f"{problem} Its header reads: {found}.", path, best[0])

@@ -58,6 +58,22 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path, saved):
     assert read_document(tmp_path / "file").data == {"a": {"b": "µ"}}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text", ["", "µ", "2×8", "café", "🚀", "─┼─", "\x1b[32mok\x1b[0m", "BMM", "# coding: cp1252\né"]
+)
+def test_a_short_unicode_text_is_never_taken_for_another(tmp_path, text, encoding):
+    (tmp_path / "file").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "file") == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+@pytest.mark.parametrize("start", ["\x1b[1mtime\x1b[0m ", "a: 1\n" * 100_000], ids=["bold", "long"])
+def test_a_sign_reads_after_colour_codes_or_much_ascii(tmp_path, start, encoding):
+    (tmp_path / "file").write_bytes(f"{start}µs".encode(encoding))
+    assert read_text(tmp_path / "file").removeprefix(start) == "µs"
+
+
 @pytest.mark.parametrize(
     ("text", "problem"),
     [

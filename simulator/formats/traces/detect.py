@@ -5,6 +5,8 @@ import zlib
 from enum import Enum
 from pathlib import Path
 
+from simulator.base.files import as_text
+
 _HEAD_BYTES = 1 << 16
 _JSON_KEYS = re.compile(r'"(traceEvents|deviceProperties|schemaVersion)"\s*:|"ph"\s*:\s*"')
 _EXECUTION_TRACE = re.compile(r'"schema"\s*:\s*"\d|"nodes"\s*:\s*\[\s*\{')
@@ -25,8 +27,7 @@ def format_of(path: Path) -> Format | None:
     if name.endswith(".et"):
         return Format.CHAKRA
     head = _head(path)
-    is_wide = head.startswith((b"\xff\xfe", b"\xfe\xff"))
-    text = head.decode("utf-16" if is_wide else "utf-8-sig", errors="replace").lstrip()
+    text = as_text(head).lstrip()
     if text.startswith(("{", "[")):
         # Once linked with the profiler's trace, an execution trace has some of its keys too.
         if _EXECUTION_TRACE.search(text) and '"traceEvents"' not in text:
