@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import simulator as sim
-from simulator.formats.hlo import read_hlo
+from simulator.formats.hlo.files import read_hlo
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data/hlo"
 COMPILED = "compiled/{}/h100_sxm.lhs_sol.before_lhs.hlo.gz"

@@ -12,7 +12,7 @@ from pathlib import Path
 from simulator.costs.prices import price_graph
 from simulator.costs.registry import load_cost_model
 from simulator.execution.engine import execute
-from simulator.formats.hlo import read_hlo
+from simulator.formats.hlo.files import read_hlo
 from simulator.graph import Collective
 from simulator.hardware.cluster import Cluster
 from simulator.reports.tables import Table

@@ -16,7 +16,7 @@ from simulator.compiler.export_pgle import export_pgle
 from simulator.costs.prices import price_graph
 from simulator.costs.registry import load_cost_model
 from simulator.execution.engine import execute
-from simulator.formats.hlo import read_hlo
+from simulator.formats.hlo.files import read_hlo
 from simulator.hardware.cluster import Cluster
 from simulator.reports.tables import Table
 from simulator.scheduling.problem import Problem

@@ -18,7 +18,7 @@ from statistics import mean
 from simulator.costs.prices import price_graph
 from simulator.costs.registry import load_cost_model
 from simulator.execution.engine import execute
-from simulator.formats.hlo import read_hlo
+from simulator.formats.hlo.files import read_hlo
 from simulator.hardware.cluster import Cluster
 from simulator.scheduling.bounds import lower_bound_us
 from simulator.scheduling.problem import Problem

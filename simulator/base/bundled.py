@@ -18,6 +18,7 @@ def bundled_path(relative: str) -> Path:
     return _ROOT / relative
 
 
+@cache
 def bundled_files(folder: str) -> dict[str, Path]:
     """The data files of one folder, by name without suffix."""
     return {

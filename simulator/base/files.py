@@ -58,8 +58,8 @@ def _read_up_to(stream: io.BufferedIOBase, limit_bytes: int, what: str, path: Pa
     return stream.read(size_bytes)
 
 
-def read_bytes(path: PathLike) -> bytes:
-    """A file's content, decompressed if it is gzipped, whatever its name says."""
+def read_bytes(path: PathLike, packed: bool = False) -> bytes:
+    """A file's content: decompressed if it is gzipped, whatever its name says, unless `packed`."""
     try:
         with Path(path).open("rb") as file:
             status = os.fstat(file.fileno())
@@ -70,7 +70,7 @@ def read_bytes(path: PathLike) -> bytes:
             data = data or _last_pipe.get(status.st_ino, b"")
             _last_pipe.clear()
             _last_pipe[status.st_ino] = data
-        if data.startswith(b"\x1f\x8b"):
+        if data.startswith(b"\x1f\x8b") and not packed:
             with gzip.GzipFile(fileobj=io.BytesIO(data)) as inner:
                 return _read_up_to(
                     inner, limits.MAX_DECOMPRESSED_BYTES, "its decompressed size", path

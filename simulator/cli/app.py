@@ -5,54 +5,42 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Sequence
+from pkgutil import resolve_name
 from typing import Annotated
 
 import typer
 
 from simulator.base.errors import InputError
 from simulator.base.text import printable
-from simulator.cli.calibrate import calibrate
-from simulator.cli.compare import compare
-from simulator.cli.cost import cost
-from simulator.cli.explain import explain
-from simulator.cli.export_chakra import export_chakra
-from simulator.cli.export_pgle import export_pgle
-from simulator.cli.inspect import inspect
-from simulator.cli.list import list_bundled
-from simulator.cli.plan import plan
-from simulator.cli.run import run
-from simulator.cli.schema import schema
-from simulator.cli.sweep import sweep
-from simulator.cli.validate import validate
 
 BAD_INPUT = 2
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+# Each is the function of its name, in the file of its name.
+COMMANDS = (
+    *("run", "compare", "explain", "sweep", "plan", "cost", "calibrate", "validate", "inspect"),
+    *("list", "export-pgle", "export-chakra", "schema"),
 )
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "run": run,
-    "compare": compare,
-    "explain": explain,
-    "sweep": sweep,
-    "plan": plan,
-    "cost": cost,
-    "calibrate": calibrate,
-    "validate": validate,
-    "inspect": inspect,
-    "list": list_bundled,
-    "export-pgle": export_pgle,
-    "export-chakra": export_chakra,
-    "schema": schema,
-}
-for _name, _command in _COMMANDS.items():
-    # A negative size must reach `cost` as a size, and not pass for an unknown flag.
-    app.command(_name, context_settings={"ignore_unknown_options": _name == "cost"})(_command)
+
+
+def app_for(arguments: Sequence[str] = ()) -> typer.Typer:
+    """With only the command that is asked for, since each takes typer time to set up."""
+    app = typer.Typer(
+        callback=_lhsim,
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in [each for each in arguments[:1] if each in COMMANDS] or COMMANDS:
+        module = name.replace("-", "_")
+        command = resolve_name(
+            f"simulator.cli.{module}:{'list_bundled' if name == 'list' else module}"
+        )
+        # A negative size must reach `cost` as a size, and not pass for an unknown flag.
+        app.command(name, context_settings={"ignore_unknown_options": name == "cost"})(command)
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -63,7 +51,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _lhsim(
     version: Annotated[
         bool,
@@ -80,10 +67,12 @@ def _lhsim(
 
 def main(arguments: list[str] | None = None) -> None:
     # A large graph is millions of objects that all stay alive: searching them for cycles is waste.
-    gc.set_threshold(200_000, 20, 100)
+    gc.set_threshold(1_000_000, 20, 100)
     atexit.register(gc.freeze)
     # numpy's threads take longer to start than its small arrays here take to compute.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # pydantic would search every installed package for plugins of its own.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     for name in ("stdout", "stderr"):
         # Python leaves None for a stream that the shell has closed.
         stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: PTH123, SIM115
@@ -92,7 +81,7 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(errors="replace")
     try:
         try:
-            app(arguments, prog_name="lhsim")
+            app_for(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="lhsim")
         finally:
             sys.stdout.flush()
     except InputError as error:

@@ -11,7 +11,7 @@ from simulator.base.files import PathLike, write_text
 from simulator.compiler.compile import compile_for_gpu
 from simulator.compiler.installed import installed_jax, unchecked_jax_notes
 from simulator.compiler.lower import lower_for_gpu
-from simulator.formats.hlo import parse_hlo
+from simulator.formats.hlo.reader import parse_hlo
 from simulator.formats.hlo.stages import is_for_gpu
 from simulator.graph import Graph
 from simulator.hardware.cluster import Cluster

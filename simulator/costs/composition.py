@@ -11,9 +11,8 @@ from pydantic import Field
 from simulator.base.errors import InputError
 from simulator.base.spec import Microseconds, Spec, Version, looks_like_path, resolve_path
 from simulator.costs.conditions import When
-from simulator.formats.pgle import SUFFIXES
 
-_PROFILE_SUFFIXES = (*SUFFIXES, ".csv")
+_PROFILE_SUFFIXES = (".pbtxt", ".pb", ".csv")
 
 
 class RuleSpec(Spec):

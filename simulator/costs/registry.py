@@ -68,15 +68,13 @@ def cost_model_names() -> dict[str, str]:
     return bundled | {name: line for name, line in names.items() if name not in bundled}
 
 
-def _checked(spec: Any) -> Any:
-    spec = with_full_paths(spec)
-    load_cost_model(spec)
-    return spec
+def name_of(spec: CostModelLike, as_estimator: bool = False) -> str:
+    """It checks the model too. A bundled one need not be loaded for that."""
+    return str(spec) if is_bundled(spec) else load_cost_model(spec, as_estimator).name
 
 
-def _checked_estimator(spec: Any) -> Any:
-    spec = with_full_paths(spec)
-    load_cost_model(spec, as_estimator=True)
+def _checked(spec: Any, as_estimator: bool = False) -> Any:
+    name_of(spec := with_full_paths(spec), as_estimator)
     return spec
 
 
@@ -90,8 +88,8 @@ def _dumped(spec: Any) -> Any:
 
 # A scenario's `estimator` or `truth`: as written, checked, and ready for `load_cost_model`.
 _AS_WRITTEN = PlainSerializer(_dumped, when_used="json")
-CostModelRef = Annotated[Any, PlainValidator(_checked), _AS_WRITTEN]
-EstimatorRef = Annotated[Any, PlainValidator(_checked_estimator), _AS_WRITTEN]
+CostModelRef = Annotated[Any, PlainValidator(lambda spec: _checked(spec)), _AS_WRITTEN]
+EstimatorRef = Annotated[Any, PlainValidator(lambda spec: _checked(spec, True)), _AS_WRITTEN]
 
 
 class _Loader:

@@ -42,6 +42,19 @@ class Departure(NamedTuple):
     frame: Frame
 
 
+class _Plan(NamedTuple):
+    # The first step of each run: kernels with nothing beside them, or any other step by itself.
+    firsts: list[int]
+    # By step. The host's time up to a step's launch is minus infinity if it needs none.
+    is_kernel: NDArray[np.bool_]
+    is_guessed: NDArray[np.bool_]
+    kernels_us: Row
+    launched_us: Row
+    # Of all transfers.
+    comm_us: float
+    guessed_us: float
+
+
 @dataclass
 class Cohort:
     """The roles that a computation ties together, and its steps with all callees unrolled."""
@@ -81,64 +94,83 @@ class Cohort:
         }
 
     def _walk(self, clock: Row, leads: Row, jitters: Sequence[Jitter]) -> list[Departure]:
-        steps, entered, host, kernel = self.steps, clock, clock - leads, Kind.KERNEL
-        is_kernel, is_guessed, times_us = self._columns
-        durations = np.outer(times_us, self.slowdowns)
+        plan = self._plan
+        durations = np.outer(plan.kernels_us, self.slowdowns)
         if jitters:
-            count = int(is_kernel.sum())
-            durations[is_kernel] *= np.array([each.factors(count) for each in jitters]).T
-        starts, ends = np.empty_like(durations), np.empty_like(durations)
-        idle, flight, host_is_set = np.zeros_like(clock), None, False
-        for step, duration, start, end in zip(steps, durations, starts, ends, strict=True):
-            if step.launch_us:
-                host_is_set |= step.op.host_waits
-                host = (clock if step.op.host_waits else host) + step.launch_us
-                np.maximum(clock, host, out=start)
-            else:
-                start[:] = clock
-            if step.kind is kernel:
+            count = int(plan.is_kernel.sum())
+            durations[plan.is_kernel] *= np.array([each.factors(count) for each in jitters]).T
+        # A run's kernels follow each other without a gap from the earliest time at which none of
+        # them would wait for its launch. That time is `needs` after the host's own start.
+        before = durations.cumsum(axis=0) - durations
+        needs = np.maximum.reduceat(plan.launched_us[:, None] - before, plan.firsts)
+        needs += before[plan.firsts]
+        entered, host, flight, host_is_set = clock, clock - leads, None, False
+        compute, guessed = durations.sum(axis=0), plan.is_guessed @ durations
+        waited, idle = np.zeros_like(clock), np.zeros_like(clock)
+        runs = zip(plan.firsts, needs, np.add.reduceat(durations, plan.firsts), strict=True)
+        for first, need, duration in runs:
+            step = self.steps[first]
+            if step.launch_us and step.op.host_waits:
+                host, host_is_set = clock + (step.launch_us - plan.launched_us[first]), True
+            start = clock = np.maximum(clock, host + need) if step.kind is not Kind.DONE else clock
+            if step.kind is Kind.KERNEL:
+                clock = start + duration
                 if flight and step.demands and (taken := flight[0].demands):
                     stretch = step.demands.stretch(1 - taken.sm_share, 1 - taken.memory_share)
-                    duration = _beside(start, duration, flight[1], flight[2], stretch)
-                clock = np.add(start, duration, out=end)
+                    extra = _extra(start, duration, flight[1], flight[2], stretch)
+                    clock, compute = clock + extra, compute + extra
+                    guessed = guessed + extra if step.cost.guessed else guessed
                 continue
             if step.kind is Kind.START:
                 columns = self.parties[id(step)]
-                begin = start.max() if columns is None else start[columns].max(axis=1)
+                begin = max(start.tolist()) if columns is None else start[columns].max(axis=1)
                 flight = step, begin, begin + step.time_us
             if flight and (step.blocks or step.kind is Kind.DONE):
                 idle += np.maximum(flight[1] - start, 0.0)
-                clock, flight = np.maximum(start, flight[2], out=end), None
-            else:
-                end[:] = clock = start
-        spans, moved_us = ends - starts, times_us * ~is_kernel
-        compute, waited = is_kernel @ spans, ~is_kernel @ spans
-        guessed = (is_kernel & is_guessed) @ spans + is_guessed @ moved_us
+                clock, flight = np.maximum(start, flight[2]), None
+                waited += clock - start
         stalled = np.maximum(clock - entered - compute - waited, 0.0)
-        comm_us, hosts = float(moved_us.sum()), host.tolist()
-        columns_of = (each.tolist() for each in (clock, compute, waited, idle, stalled, guessed))
+        sums = (
+            clock,
+            host + self.launch_us,
+            compute,
+            waited,
+            idle,
+            stalled,
+            guessed + plan.guessed_us,
+        )
         return [
             Departure(
                 clock_us,
-                hosts[place] if host_is_set else None,
-                Frame(self.name, (), 0.0, known_sums=Sums(compute_us, comm_us, *rest)),
+                host_us if host_is_set else None,
+                Frame(self.name, (), 0.0, known_sums=Sums(compute_us, plan.comm_us, *rest)),
             )
-            for place, (clock_us, compute_us, *rest) in enumerate(zip(*columns_of, strict=True))
+            for clock_us, host_us, compute_us, *rest in np.array(sums).T.tolist()
         ]
 
     @cached_property
-    def _columns(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_], Row]:
-        rows = [(s.kind is Kind.KERNEL, s.cost.guessed, s.time_us) for s in self.steps]
-        is_kernel, is_guessed, times_us = map(np.array, zip(*rows, strict=True))
-        return is_kernel, is_guessed, times_us
+    def _plan(self) -> _Plan:
+        steps, firsts, in_flight = self.steps, [], False
+        for place, step in enumerate(steps):
+            follows_kernel = place and steps[place - 1].kind is step.kind is Kind.KERNEL
+            if in_flight or step.op.host_waits or not follows_kernel:
+                firsts.append(place)
+            if step.kind is not Kind.KERNEL:
+                in_flight = step.kind is Kind.START and not step.blocks
+        rows = [(s.kind is Kind.KERNEL, s.cost.guessed, s.time_us, s.launch_us) for s in steps]
+        is_kernel, is_guessed, times_us, launches_us = map(np.array, zip(*rows, strict=True))
+        launched_us = np.where(launches_us > 0, launches_us.cumsum(), -np.inf)
+        moved_us = times_us * ~is_kernel
+        sums = float(moved_us.sum()), float(is_guessed @ moved_us)
+        return _Plan(firsts, is_kernel, is_guessed, times_us * is_kernel, launched_us, *sums)
 
 
-def _beside(start: Row, duration: Row, begin: Row, end: Row, stretch: float) -> Row:
-    """A kernel's time, if it is stretched while a transfer runs."""
-    left = duration - np.maximum(begin - start, 0.0)
-    shared = np.minimum(left, (end - np.maximum(begin, start)) / stretch)
-    slowed: Row = duration + np.maximum(shared, 0.0) * (stretch - 1)
-    return slowed
+def _extra(start: Row, duration: Row, begin: Row | float, end: Row | float, stretch: float) -> Row:
+    """What a kernel loses by being stretched while a transfer runs."""
+    beside = np.maximum(begin, start)
+    shared = np.minimum(duration - (beside - start), (end - beside) / stretch)
+    extra: Row = np.maximum(shared, 0.0) * (stretch - 1)
+    return extra
 
 
 def find_cohort(

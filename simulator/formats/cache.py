@@ -48,8 +48,9 @@ def cached(key: str, compute: Callable[[], T]) -> T:
 
 def load(key: str) -> Any:
     """None if there is no sound entry. zlib's checksum tells a damaged one."""
-    with suppress(Exception):
-        return _Unpickler(io.BytesIO(zlib.decompress(_opened(_folder()).get(key)))).load()
+    if key and (folder := _folder()):
+        with suppress(Exception):
+            return _Unpickler(io.BytesIO(zlib.decompress(_opened(folder).get(key)))).load()
     return None
 
 

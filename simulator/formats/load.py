@@ -41,7 +41,7 @@ def load_graph(name: PathLike, devices: int | None = None) -> Graph:
             from simulator.formats.graph_file import parse_graph
 
             return parse_graph(parse_document(text, path), devices)
-    from simulator.formats.hlo import read_hlo
+    from simulator.formats.hlo.files import read_hlo
 
     return read_hlo(path, devices)
 

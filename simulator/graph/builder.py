@@ -181,8 +181,11 @@ class GraphBuilder:
         if time is not None:
             fields["given_us"] = parse_us(time)
         operands = tuple(map(self._position, inputs))
-        controls = tuple(map(self._position, [after] if isinstance(after, str) else after))
-        self._ops.append(Op(name, kind, operands, after=controls, **fields))
+        if after:
+            fields["after"] = tuple(
+                map(self._position, [after] if isinstance(after, str) else after)
+            )
+        self._ops.append(Op(name, kind, operands, **fields))
         self._positions[name] = len(self._ops) - 1
         return name
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike, read_text, write_text
 from simulator.base.units import format_bytes, format_us
-from simulator.costs.registry import load_cost_model
+from simulator.costs.registry import name_of
 from simulator.execution.settings import ExecutionSettings
 from simulator.execution.timeline import Timeline
 from simulator.formats.xla_release import release_of
@@ -57,7 +57,7 @@ class Result(InNotebook):
     @property
     def estimator(self) -> str:
         model = self.scenario.settings.estimator_for(self.timeline.schedule.graph)
-        return load_cost_model(model, as_estimator=True).name
+        return name_of(model, as_estimator=True)
 
     @property
     def truth(self) -> str:
@@ -213,7 +213,7 @@ class Result(InNotebook):
 
     def write_hlo(self, path: PathLike) -> None:
         """The module that was read, as HLO text in the order of this schedule."""
-        from simulator.formats.hlo import write_hlo
+        from simulator.formats.hlo.writer import write_hlo
 
         schedule = self.timeline.schedule
         source = schedule.graph.source

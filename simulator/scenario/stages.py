@@ -16,7 +16,7 @@ from simulator.base.errors import InputError
 from simulator.base.spec import Spec
 from simulator.base.text import counted
 from simulator.costs.prices import Prices, price_graph
-from simulator.costs.registry import CostModelLike, is_bundled, load_cost_model
+from simulator.costs.registry import CostModelLike, is_bundled, load_cost_model, name_of
 from simulator.execution.engine import execute
 from simulator.execution.settings import ExecutionSettings
 from simulator.execution.timeline import Timeline
@@ -26,8 +26,13 @@ from simulator.graph.checks import check_runs
 from simulator.hardware.cluster import Cluster
 from simulator.scenario.scenario import Scenario
 from simulator.scheduling.memory import MemoryUse, peak_memory
-from simulator.scheduling.problem import Opinion, Problem
-from simulator.scheduling.registry import BUILT_IN, DEFAULT_SCHEDULER, make_schedule
+from simulator.scheduling.problem import CostEstimate, Problem
+from simulator.scheduling.registry import (
+    BLIND_SCHEDULERS,
+    BUILT_IN,
+    DEFAULT_SCHEDULER,
+    make_schedule,
+)
 from simulator.scheduling.schedule import Schedule
 from simulator.scheduling.settings import SchedulerSettings
 from simulator.workloads.given import GivenGraph
@@ -136,13 +141,18 @@ class Stages:
             settings = settings.model_copy(update={"overlap_limit": comm_streams})
         calm = ExecutionSettings(comm_streams=comm_streams)
 
-        def opinion(model: CostModelLike) -> Opinion:
+        def estimate(model: CostModelLike) -> CostEstimate:
             prices = self.prices(graph, cluster, model, as_estimator=True)
-            return Opinion(prices, lambda each: execute(each, cluster, prices, calm).step_time_us)
+            return CostEstimate(
+                prices, lambda each: execute(each, cluster, prices, calm).step_time_us
+            )
 
         def solve() -> Schedule:
-            prices, judge = opinion(estimator)
-            robust = tuple(map(opinion, settings.robust))
+            if settings.name in BLIND_SCHEDULERS:
+                unasked = Prices(name_of(estimator, as_estimator=True), {})
+                return make_schedule(Problem(graph, cluster, unasked, settings, comm_streams))
+            prices, judge = estimate(estimator)
+            robust = tuple(map(estimate, settings.robust))
             return make_schedule(
                 Problem(graph, cluster, prices, settings, comm_streams, judge, robust)
             )

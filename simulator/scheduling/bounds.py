@@ -5,7 +5,7 @@ job that takes its callees' bounds. A pipeline's programs make one DAG, joined w
 transfers meet, so that its fill and drain count.
 """
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
@@ -167,10 +167,10 @@ class _PipelineBuilder(_Builder):
     ) -> None:
         super().__init__(graph, prices, comm_streams, least)
         self.program = 0
-        # The transfers that begin together.
-        self.meetings: dict[Hashable, list[int]] = {}
+        # By line and program, its transfers. Each program's n-th begins with the others' n-th.
+        self.lines: defaultdict[Hashable, dict[int, list[int]]] = defaultdict(dict)
         self._pinned, self._stages = pinned, Stages(graph)
-        self._issued: Counter[Hashable] = Counter()
+        self._roles: dict[Hashable, tuple[list[int] | None, deque[int] | None]] = {}
         self._receiving: defaultdict[Hashable, deque[int]] = defaultdict(deque)
 
     def machine(self, stream: str) -> Hashable:
@@ -184,22 +184,32 @@ class _PipelineBuilder(_Builder):
         return oldest_first.popleft() if oldest_first else None
 
     def add_transfer(self, op: Op, time_us: float, before: list[int], ends_inside: bool) -> int:
-        job, work = super().add_transfer(op, time_us, before, ends_inside), op.work
-        if isinstance(work, Collective):
-            if work.kind is CollectiveKind.RECV and not ends_inside:
-                self.jobs.times_us[job] = time_us
-                self._receiving[self.program, work.channel].append(job)
-            spans = self._stages.joined_by(work.groups)
-            if len(spans) == 1 and all(self.program in span for span in spans):
-                line = work.groups, work.channel, None if work.kind.is_pairwise else work.kind
-                self._issued[line, self.program] += 1
-                self.meetings.setdefault((line, self._issued[line, self.program]), []).append(job)
+        job = super().add_transfer(op, time_us, before, ends_inside)
+        key = id(op), self.program
+        line, receiving = self._roles.get(key) or self._roles.setdefault(key, self._role(op))
+        if receiving is not None and not ends_inside:
+            self.jobs.times_us[job] = time_us
+            receiving.append(job)
+        if line is not None:
+            line.append(job)
         return job
+
+    def _role(self, op: Op) -> tuple[list[int] | None, deque[int] | None]:
+        """The transfers on its line, if it meets other programs; and the open ones, if a recv."""
+        if not isinstance(work := op.work, Collective):
+            return None, None
+        spans = self._stages.joined_by(work.groups)
+        meets = len(spans) == 1 and all(self.program in span for span in spans)
+        line = work.groups, work.channel, None if work.kind.is_pairwise else work.kind
+        return (
+            self.lines[line].setdefault(self.program, []) if meets else None,
+            self._receiving[self.program, work.channel] if work.kind == "recv" else None,
+        )
 
     def add_call(self, op: Op, before: list[int]) -> int:
         if self._pinned.isdisjoint(op.calls):
             return super().add_call(op, before)
-        end = self.jobs.add(before)
+        end = before[0] if len(before) == 1 else self.jobs.add(before)
         for callee, times in calls_made(op):
             for _ in range(times):
                 ends = self.add_computation(callee, [end])
@@ -225,8 +235,9 @@ def _pipeline_us(
     for builder.program, program in enumerate(graph.programs):
         builder.add_computation(program.entry, [])
     before = builder.jobs.before
-    for transfers in builder.meetings.values():
-        arrivals = [job for transfer in transfers for job in before[transfer]]
-        for transfer in transfers:
-            before[transfer] = arrivals
+    for line in builder.lines.values():
+        for transfers in zip(*line.values(), strict=False):
+            arrivals = [job for transfer in transfers for job in before[transfer]]
+            for transfer in transfers:
+                before[transfer] = arrivals
     return by_paths_us(builder.jobs)

@@ -11,14 +11,14 @@ from simulator.scheduling.schedule import Schedule
 from simulator.scheduling.settings import SchedulerSettings
 
 Orders = Mapping[str, Sequence[int]]
-Judge = Callable[[Schedule], float]
+StepTimeOf = Callable[[Schedule], float]
 
 
-class Opinion(NamedTuple):
+class CostEstimate(NamedTuple):
     """One cost model's prices, and the step time that the engine gives a schedule under them."""
 
     prices: Prices
-    judge: Judge | None = None
+    judge: StepTimeOf | None = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,6 @@ class Problem:
     settings: SchedulerSettings = field(default_factory=SchedulerSettings)
     comm_streams: int = 1
     # The engine's step time under the estimator, contention included.
-    judge: Judge | None = None
+    judge: StepTimeOf | None = None
     # One for each cost model that `settings.robust` names.
-    robust: tuple[Opinion, ...] = field(default=(), repr=False)
+    robust: tuple[CostEstimate, ...] = field(default=(), repr=False)

@@ -10,21 +10,16 @@ The longest path gives both. They grow when the jobs before one have to share a 
 Then no set of jobs on one machine can end before its least head + its work + its least tail.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
-
-import numpy as np
-from numpy.typing import NDArray
 
 # Ancestors are looked for within blocks of this many jobs, so that the time is linear.
 _BLOCK = 8192
 # A head is raised only where two branches with heavy jobs join, and at most this often a block.
 _MOST_RAISED = 768
-# The shortest jobs of a full block, up to this share of a machine's work, are not heavy.
-_LIGHT_SHARE = 0.04
-
-Column = NDArray[np.float64]
+# So few are quicker without numpy.
+_FEW_JOBS = 300
 
 
 @dataclass
@@ -97,10 +92,8 @@ def _heads(jobs: Jobs, before: Sequence[Sequence[int]], order: Sequence[int]) ->
     heads, ends = [0.0] * len(times_us), [0.0] * len(times_us)
     for first in range(0, len(order), _BLOCK):
         block = order[first : first + _BLOCK]
-        machines = _machines_in(jobs, block)
-        heavy = _heavy(machines, len(block))
-        block_heads = np.zeros(len(block))
-        known, raises_left = 0, _MOST_RAISED
+        heavy, after_all = _machines_in(jobs, block)
+        block_heads, raises_left = list[float](), _MOST_RAISED
         # Each job's ancestors in the block and itself, as bits by their places.
         lineage: dict[int, int] = {}
         for place, job in enumerate(block):
@@ -112,50 +105,36 @@ def _heads(jobs: Jobs, before: Sequence[Sequence[int]], order: Sequence[int]) ->
             if len(before[job]) > 1 and raises_left:
                 joined = ancestors & heavy
                 if joined not in [lineage.get(each, 0) & heavy for each in before[job]]:
-                    block_heads[known:place] = [heads[each] for each in block[known:place]]
-                    known, raises_left = place, raises_left - 1
-                    head = max(head, _after_all(ancestors, block_heads, machines))
+                    head, raises_left = (
+                        max(head, after_all(ancestors, block_heads)),
+                        raises_left - 1,
+                    )
             heads[job], ends[job] = head, head + times_us[job]
+            block_heads.append(head)
             lineage[job] = ancestors | 1 << place
     return heads
 
 
-def _heavy(machines: Iterable[tuple[NDArray[np.int64], Column]], count: int) -> int:
-    """The heavy jobs of a block of `count`, as bits."""
-    is_heavy = np.zeros(count, dtype=bool)
-    for places, work_us in machines:
-        shortest_first = work_us.argsort()
-        light_us = work_us.sum() * _LIGHT_SHARE * count / _BLOCK
-        is_heavy[places[shortest_first[work_us[shortest_first].cumsum() > light_us]]] = True
-    return int.from_bytes(np.packbits(is_heavy, bitorder="little").tobytes(), "little")
-
-
-def _machines_in(jobs: Jobs, block: Sequence[int]) -> list[tuple[NDArray[np.int64], Column]]:
-    """For each machine, the places of its jobs in the block and their work."""
+def _machines_in(
+    jobs: Jobs, block: Sequence[int]
+) -> tuple[int, Callable[[int, list[float]], float]]:
+    """The block's heavy jobs as bits, and when a set of its jobs can be done, given their heads."""
     places = {job: place for place, job in enumerate(block)}
-    machines = []
-    for loads in jobs.loads_us.values():
-        own = sorted(places[job] for job in places.keys() & loads.keys())
-        if len(own) > 1:
-            machines.append((np.array(own), np.array([loads[block[place]] for place in own])))
-    return machines
+    every = (
+        sorted((places[j], own[j]) for j in places.keys() & own) for own in jobs.loads_us.values()
+    )
+    loads = [own for own in every if len(own) > 1]
+    if len(block) > _FEW_JOBS:
+        from simulator.scheduling.machines import Machines
 
+        machines = Machines(loads, len(block), len(block) / _BLOCK)
+        return machines.heavy, machines.after_all
 
-def _after_all(
-    ancestors: int, heads: Column, machines: Iterable[tuple[NDArray[np.int64], Column]]
-) -> float:
-    """When some machine, at the earliest, has done all that these jobs give it."""
-    packed = np.frombuffer(ancestors.to_bytes(len(heads) // 8 + 1, "little"), dtype=np.uint8)
-    is_ancestor = np.unpackbits(packed, bitorder="little").view(bool)
-    latest_us = 0.0
-    for places, work_us in machines:
-        among = is_ancestor[places].nonzero()[0]
-        if len(among) > 1:
-            releases = heads[places[among]]
-            last_first = releases.argsort(kind="stable")[::-1]
-            ends = releases[last_first] + work_us[among[last_first]].cumsum()
-            latest_us = max(latest_us, float(ends.max()))
-    return latest_us
+    def after_all(ancestors: int, heads: list[float]) -> float:
+        sets = ([(heads[p], us, 0.0) for p, us in own if ancestors >> p & 1] for own in loads)
+        return max(map(_one_machine_us, sets), default=0.0)
+
+    return sum({1 << place for own in loads for place, _ in own}), after_all
 
 
 def _one_machine_us(jobs: Iterable[tuple[float, float, float]]) -> float:

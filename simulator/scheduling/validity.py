@@ -92,12 +92,13 @@ def _check_programs_agree(schedule: Schedule) -> None:
     """
     graph, stages = schedule.graph, Stages(schedule.graph)
     pinned = pinned_computations(graph)
-    spans = {
-        span
-        for name in pinned
-        for op in graph.computations[name].ops
-        for span in _spans_of(op, stages)
-    }
+    spans: set[frozenset[int]] = set()
+    for name, computation in graph.computations.items():
+        ops = computation.ops if name in pinned else ()
+        own = {span for op in ops for span in _spans_of(op, stages)}
+        if not own and not any(pinned.intersection(op.calls) for op in ops):
+            pinned.discard(name)
+        spans |= own
     for span in sorted(spans, key=sorted):
         first, *others = sorted(span)
         for other in others:

@@ -54,7 +54,7 @@ class Parallel(Spec):
         return self.size("dp", "fsdp", "ep")
 
     def size(self, *axes: str) -> int:
-        return prod(getattr(self, axis) for axis in axes)
+        return prod(map(self.__dict__.__getitem__, axes))
 
     def filled(self, devices: int, axis: str = "dp") -> Self:
         """This plan on `devices` GPUs. If `axis` was not given, it takes those left over."""
@@ -80,7 +80,7 @@ class Parallel(Spec):
 
     def groups(self, *axes: str) -> Groups:
         """All ranks, in groups whose members differ only along `axes`."""
-        return _groups(self._layout, frozenset(axis for axis in axes if self.size(axis) > 1))
+        return _groups(self._layout, frozenset([axis for axis in axes if self.__dict__[axis] > 1]))
 
     def ring(self, axis: str) -> Groups:
         """Pairs in which every rank sends to the next along `axis`, and the last to the first."""
@@ -95,7 +95,7 @@ class Parallel(Spec):
 
     @property
     def _layout(self) -> Layout:
-        return tuple((axis, self.size(axis)) for axis in self.order)
+        return tuple(zip(self.order, map(self.__dict__.__getitem__, self.order), strict=True))
 
     def __str__(self) -> str:
         degrees = [f"{axis} {degree:,}" for axis, degree in self._layout if degree > 1]

@@ -8,7 +8,7 @@ from simulator.cli.app import main
 from simulator.compiler.export_pgle import export_pgle, export_target
 from simulator.costs.prices import price_graph
 from simulator.costs.registry import load_cost_model
-from simulator.formats.hlo import read_hlo
+from simulator.formats.hlo.files import read_hlo
 from simulator.formats.pgle import read_pgle
 from simulator.graph import Stage
 from simulator.graph.builder import GraphBuilder

@@ -6,7 +6,9 @@ import pytest
 
 import simulator as sim
 from simulator.formats import cache
-from simulator.formats.hlo import parse_hlo, read_hlo, reader
+from simulator.formats.hlo import files, reader
+from simulator.formats.hlo.files import read_hlo
+from simulator.formats.hlo.reader import parse_hlo
 from simulator.scenario import stages
 from tests.formats.hlo.modules import COMPILED
 from tests.shared import shared
@@ -16,7 +18,7 @@ from tests.shared import shared
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("LHSIM_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("LHSIM_NO_CACHE", raising=False)
-    monkeypatch.setattr(reader, "MIN_CACHED_BYTES", 0)
+    monkeypatch.setattr(files, "MIN_CACHED_BYTES", 0)
     return tmp_path / "cache"
 
 

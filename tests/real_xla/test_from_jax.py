@@ -7,7 +7,8 @@ from jaxlib import xla_client
 
 import simulator as sim
 from simulator import Cluster, InputError, from_jax
-from simulator.formats.hlo import read_hlo, write_hlo
+from simulator.formats.hlo.files import read_hlo
+from simulator.formats.hlo.writer import write_hlo
 from simulator.graph import Attention, Kernel, Kind, Matmul, Stage
 from tests.formats.hlo.modules import COMPILED
 from tests.real_xla.programs import array, flax_step, mesh_of

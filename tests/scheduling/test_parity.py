@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from simulator.formats.hlo import read_hlo
+from simulator.formats.hlo.files import read_hlo
 from simulator.hardware.cluster import Cluster
 from simulator.scheduling.lhs import walk_graph
 from simulator.scheduling.memory import peak_memory

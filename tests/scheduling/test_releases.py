@@ -10,7 +10,8 @@ from simulator.accuracy.validation.xla import check_module, validate_xla
 from simulator.base.files import read_text
 from simulator.costs.prices import price_graph
 from simulator.costs.registry import load_cost_model
-from simulator.formats.hlo import parse_hlo, read_hlo
+from simulator.formats.hlo.files import read_hlo
+from simulator.formats.hlo.reader import parse_hlo
 from simulator.graph import Kind
 from tests.cli.helpers import lhsim
 from tests.formats.hlo.modules import module

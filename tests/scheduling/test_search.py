@@ -17,7 +17,7 @@ from simulator.scheduling.bounds import lower_bound_us
 from simulator.scheduling.local_search.evaluator import Evaluator
 from simulator.scheduling.local_search.tasks import Tasks
 from simulator.scheduling.memory import peak_memory
-from simulator.scheduling.problem import Opinion
+from simulator.scheduling.problem import CostEstimate
 from simulator.scheduling.registry import make_schedule
 from simulator.scheduling.resources import slots_used
 from simulator.testing import clusters, cost_models, graphs
@@ -111,7 +111,7 @@ def test_robust_search_gains_under_every_model_where_plain_search_favours_one():
     believed, other = Timed(source), Timed(source, kernel_scale=0.2)
     posed = problem(believed.graph, "search", believed, iterations=200)
     second = problem(believed.graph, "lhs", other)
-    robust = make_schedule(replace(posed, robust=(Opinion(second.prices, second.judge),)))
+    robust = make_schedule(replace(posed, robust=(CostEstimate(second.prices, second.judge),)))
     greedy = make_schedule(problem(believed.graph, "lhs", believed))
     assert posed.judge(robust) < posed.judge(greedy)
     assert second.judge(robust) < min(second.judge(greedy), second.judge(make_schedule(posed)))

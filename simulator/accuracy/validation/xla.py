@@ -21,7 +21,7 @@ from simulator.costs.prices import Prices, price_graph
 from simulator.costs.registry import load_cost_model
 from simulator.execution.engine import execute
 from simulator.execution.settings import ExecutionSettings
-from simulator.formats.hlo import read_hlo
+from simulator.formats.hlo.files import read_hlo
 from simulator.formats.xla_release import release_of
 from simulator.graph import Collective, Graph, Kind, Matmul, Op
 from simulator.hardware.cluster import Cluster

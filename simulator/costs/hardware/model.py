@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -40,7 +40,7 @@ class Hardware(Spec):
         return replace(cost, demands=replace(cost.demands, host_slowdown=1 / self.host_efficiency))
 
     def _on_the_gpu(self, op: Op, cluster: Cluster) -> Cost:
-        kernels, collectives = _parts(self, cluster)
+        kernels, collectives, _ = _parts(self, cluster)
         match op.work:
             case Matmul():
                 return kernels.matmul(op.work)
@@ -74,18 +74,25 @@ class Hardware(Spec):
                 "Collectives over PCIe follow one L40S host, whose GPUs share a slow path through "
                 "the CPU. Hosts differ severalfold: `lhsim calibrate` takes your own times."
             )
-        return _in_software(self, graph.software), tuple(notes)
+        return _in_software(self, cluster, graph.software), tuple(notes)
 
 
-def _in_software(model: Hardware, software: Software) -> CostModel:
+def _in_software(model: Hardware, cluster: Cluster, software: Software) -> CostModel:
     if not software.stack:
         return model
     from simulator.costs.hardware.software import inference, training
     from simulator.costs.hardware.software.overhead import InSoftware
 
+    overhead_of = partial(training.fitted_overhead, software)
     if software.stack in inference.STACKS:
-        return InSoftware(model, partial(inference.overhead, software, inference.fitted_pytorch()))
-    return InSoftware(model, partial(training.fitted_overhead, software))
+        overhead_of = partial(inference.overhead, software, inference.fitted_pytorch())
+    return _parts(model, cluster).stacks.setdefault(software, InSoftware(model, overhead_of))
+
+
+class _Parts(NamedTuple):
+    kernels: Kernels
+    collectives: Collectives
+    stacks: dict[Software, CostModel]
 
 
 def _has(graph: Graph, kind: Any) -> bool:
@@ -95,10 +102,10 @@ def _has(graph: Graph, kind: Any) -> bool:
 
 # By identity, since hashing a cluster takes longer than pricing an op. An entry keeps both
 # of its objects alive, so their ids cannot pass to others.
-_prepared: dict[tuple[int, int], tuple[tuple[Kernels, Collectives], Hardware, Cluster]] = {}
+_prepared: dict[tuple[int, int], tuple[_Parts, Hardware, Cluster]] = {}
 
 
-def _parts(model: Hardware, cluster: Cluster) -> tuple[Kernels, Collectives]:
+def _parts(model: Hardware, cluster: Cluster) -> _Parts:
     entry = _prepared.get((id(model), id(cluster)))
     if entry is None:
         if len(_prepared) >= 64:
@@ -107,7 +114,7 @@ def _parts(model: Hardware, cluster: Cluster) -> tuple[Kernels, Collectives]:
     return entry[0]
 
 
-def _prepare(model: Hardware, cluster: Cluster) -> tuple[Kernels, Collectives]:
+def _prepare(model: Hardware, cluster: Cluster) -> _Parts:
     own, gpu, knowledge = model.calibration, cluster.gpu, bundled_knowledge()
     if own:
         gpu, cluster, knowledge = (
@@ -116,7 +123,8 @@ def _prepare(model: Hardware, cluster: Cluster) -> tuple[Kernels, Collectives]:
             own.knowledge,
         )
     sustained = model.clocks == "sustained"
-    return (
+    return _Parts(
         Kernels(gpu, model.compute_efficiency, sustained, own.matmuls if own else {}),
         Collectives(cluster, model.network_efficiency, knowledge),
+        {},
     )

@@ -1,18 +1,14 @@
 """HLO text to a Graph."""
 
 import ast
-import os
 import re
-from dataclasses import replace
 
 from simulator.base.collector import collector_paused
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike, decode_text, read_bytes
-from simulator.formats import cache
 from simulator.formats.hlo import stages
 from simulator.formats.hlo.calls import running_blocks
 from simulator.formats.hlo.collectives import Collectives, mesh_of
-from simulator.formats.hlo.dumps import architecture_of, pick_with_note
 from simulator.formats.hlo.estimate import estimated_blocks
 from simulator.formats.hlo.kernels import Kernels, has_part, parse_aliases
 from simulator.formats.hlo.lowering import Lowering
@@ -32,29 +28,16 @@ from simulator.graph import (
     Stage,
 )
 
-# A smaller module parses in a few hundredths of a second.
-MIN_CACHED_BYTES = 1 << 20
 _FINGERPRINT = re.compile(r'fingerprint_before_lhs="(\w*)"')
 _DONOR = re.compile(r"\(\s*(\d{1,9})\s*,\s*\{([\d,\s]*)\}\s*\)")
 # What a notebook or a REPL echoes of as_text().
 _STRING_LITERAL = re.compile(r"""\s*+(?:Out ?\[\d++\]:\s*+)?(?=['"]HloModule\s)""")
 
 
-def read_hlo(path: PathLike, devices: int | None = None) -> Graph:
-    """A file of HLO text, plain or gzipped, or a folder that --xla_dump_to wrote."""
-    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        graph, note = pick_with_note(path, lambda file: read_hlo(file, devices))
-        return replace(graph, notes=(note, *graph.notes))
+def parse_file(path: PathLike, devices: int | None = None) -> Graph:
     data = read_bytes(path)
     stages.refuse_binary(data, str(path))
-
-    def parse() -> Graph:
-        return parse_hlo(decode_text(data, path), str(path), devices)
-
-    key = cache.digest(data, devices) if len(data) >= MIN_CACHED_BYTES else ""
-    with collector_paused():
-        graph = cache.cached(key, parse) if key else parse()
-    return replace(graph, source=str(path), compiled_for=architecture_of(path), cache_key=key)
+    return parse_hlo(decode_text(data, path), str(path), devices)
 
 
 def parse_hlo(text: str, source: str = "<text>", devices: int | None = None) -> Graph:

@@ -17,9 +17,9 @@ from simulator.studies.plan.screen import Screen
 PRIOR = {
     "passes, with the pipeline's bubble": (1.0, 0.03),
     "data-parallel traffic, once a step": (0.3, 0.3),
-    "what of that outlasts the passes beside it": (0.7, 0.3),
+    "its exposed part": (0.7, 0.3),
     "data-parallel traffic in each pass": (0.1, 0.15),
-    "what of that outlasts its pass": (0.9, 0.3),
+    "the exposed part of that": (0.9, 0.3),
     "the same where layers have collectives of their own": (0.2, 0.3),
     "the first gather and last reduction of each pass": (0.5, 0.5),
     "transfers between stages": (0.4, 0.4),

@@ -1,6 +1,7 @@
 """What can be said of a plan without simulating it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from simulator.base.errors import InputError
 from simulator.costs.registry import load_cost_model
@@ -39,11 +40,17 @@ def screen_plans(
 
     def screens() -> Iterator[Screen | Failure]:
         given = workload.model_dump(by_alias=True, exclude_unset=True) | {"model": workload.model}
+        sections: dict[str, Any] = {}
         for plan in plans:
             try:
-                planned = parse_workload(given | workload_keys(plan, workload))
-                assert isinstance(planned, Plannable)
-                yield screen(plan, planned)
+                keys = workload_keys(plan, workload)
+                # Checking takes longer than screening, and a section comes again in many plans.
+                texts = {key: f"{key} {value}" for key, value in keys.items()}
+                if not all(map(sections.__contains__, texts.values())):
+                    parsed = parse_workload(given | keys)
+                    sections |= {text: getattr(parsed, key) for key, text in texts.items()}
+                update = {key: sections[text] for key, text in texts.items()}
+                yield screen(plan, workload.model_copy(update=update))
             except InputError as error:
                 yield Failure(error.problem, ("workload", *error.key), error.file, error.line)
 

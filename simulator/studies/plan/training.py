@@ -52,7 +52,9 @@ class TrainingScreens:
         self._stages, self._settings = stages, scenario.settings
         self._cluster, self._limit_bytes = cluster, limit_bytes
         self._layers: dict[Hashable, _Layers] = {}
-        self._traffic: dict[Hashable, tuple[float, float, float]] = {}
+        self._units: dict[Hashable, list[Unit]] = {}
+        self._states: dict[Hashable, int] = {}
+        self._traffic: dict[Hashable, tuple[float, ...]] = {}
         # The smallest micro-batch found too large, and its memory, by the plan's other choices.
         self._too_large: dict[Hashable, tuple[int, int]] = {}
 
@@ -64,33 +66,25 @@ class TrainingScreens:
         # Interleaved stages warm up on more microbatches when these do not fill whole rounds.
         if smaller and smaller[0] <= job.micro_batch:
             return Screen(smaller[1])
-        memory_bytes = bounds.memory_bytes(job)
+        shape = _shape_of(job)
+        units = self._units.get(shape) or self._units.setdefault(shape, units_of(job))
+        memory_bytes = bounds.memory_bytes(job, units, self._states)
         if memory_bytes > self._limit_bytes:
             if job.interleave == 1 or job.microbatches % job.plan.pp == 0:
                 self._too_large[others] = job.micro_batch, memory_bytes
             return Screen(memory_bytes)
-        layers = self._layers_of(job)
+        # All else that a layer's kernels follow from.
+        accumulates = job.zero_stage < 2 and not (job.microbatches == 1 and job.framework.compiled)
+        key = shape, accumulates, job.is_fp8 and job.zero_stage == 3
+        layers = self._layers.get(key) or self._layers.setdefault(
+            key, self._price_layers(job, units)
+        )
         floor_us = _pipeline_us(job, layers.before_us)
         passes = 2 * job.microbatches * job.interleave * job.plan.pp * (job.plan.pp > 1)
         terms = self._terms(job, layers, floor_us * layers.slowdown)
         return Screen(memory_bytes, floor_us, terms, _BASE_WORK + _PASS_WORK * passes)
 
-    def _layers_of(self, job: Job) -> _Layers:
-        plan = job.plan
-        # An axis's degree and stride say where its groups lie.
-        places = tuple(
-            (plan.size(axis), plan.size(*plan.order[plan.order.index(axis) :]))
-            for axis in ("tp", "cp", "ep")
-            if plan.size(axis) > 1
-        )
-        shape = plan.tp, plan.cp, plan.ep, places, job.micro_batch, job.recomputed
-        key = shape, job.zero_stage, job.microbatches == 1
-        if key not in self._layers:
-            self._layers[key] = self._price_layers(job)
-        return self._layers[key]
-
-    def _price_layers(self, job: Job) -> _Layers:
-        units = units_of(job)
+    def _price_layers(self, job: Job, units: Sequence[Unit]) -> _Layers:
         (usual, _), *_ = Counter(units[1:-1]).most_common(1)
         root = GraphBuilder("layers", job.plan.devices)
         passes = Passes(job, root)
@@ -134,7 +128,7 @@ class TrainingScreens:
     def _terms(self, job: Job, layers: _Layers, passes_us: float) -> tuple[float, ...]:
         """In the order of `estimate.PRIOR`."""
         plan, cluster = job.plan, job.cluster
-        gather_us, scatter_us, sum_us = self._traffic_us(job, layers.usual)
+        gather_us, scatter_us, sum_us, shard_weights = self._traffic_us(job, layers.usual)
         held = job.model.layers / plan.pp
         each_pass_us = 2 * gather_us * (job.zero_stage == 3)
         each_pass_us += scatter_us * sharding.reduces_each_pass(job)
@@ -144,7 +138,7 @@ class TrainingScreens:
         layers_us = (layers.before_us[-2] - layers.before_us[1]) * layers.slowdown / plan.pp
         sends = 2 * (job.microbatches * job.interleave + plan.pp) * (plan.pp > 1)
         link = cluster.local_link if plan.devices <= cluster.nvlink_domain else cluster.network_link
-        state_bytes = sharding.OPTIMIZER_BYTES * sharding.shard_weights(job, [layers.usual]) * held
+        state_bytes = sharding.OPTIMIZER_BYTES * shard_weights * held
         kinds = (plan.tp > 1, plan.cp > 1, plan.ep > 1, plan.pp > 1, job.interleave > 1)
         return (
             passes_us,
@@ -159,8 +153,8 @@ class TrainingScreens:
             *(passes_us * is_so for is_so in kinds),
         )
 
-    def _traffic_us(self, job: Job, layer: Unit) -> tuple[float, float, float]:
-        """To gather one layer's weights, and to scatter and to sum its gradients."""
+    def _traffic_us(self, job: Job, layer: Unit) -> tuple[float, ...]:
+        """To gather one layer's weights, and to scatter and to sum its gradients; and its shard."""
         key = job.plan, job.zero_stage
         if key not in self._traffic:
             kinds = (
@@ -168,8 +162,8 @@ class TrainingScreens:
                 sharding.reductions(job, [layer], True, False),
                 sharding.reductions(job, [layer], False, True),
             )
-            gather_us, scatter_us, sum_us = (self._transfers_us(job, each) for each in kinds)
-            self._traffic[key] = gather_us, scatter_us, sum_us
+            times_us = (self._transfers_us(job, each) for each in kinds)
+            self._traffic[key] = *times_us, sharding.shard_weights(job, [layer])
         return self._traffic[key]
 
     def _transfers_us(self, job: Job, transfers: sharding.Transfers) -> float:
@@ -180,6 +174,18 @@ class TrainingScreens:
         (costs,) = self._stages.prices(graph, job.cluster, self._settings.truth).costs.values()
         pairs = zip(graph.entry.ops, costs, strict=True)
         return sum(cost.time_us for op, cost in pairs if op.kind is Kind.START)
+
+
+def _shape_of(job: Job) -> tuple[Hashable, ...]:
+    """What a job's units follow from. The last tells whether the head shares the embedding."""
+    plan = job.plan
+    # An axis's degree and stride say where its groups lie.
+    places = tuple(
+        (axis, plan.size(axis), plan.size(*plan.order[plan.order.index(axis) :]))
+        for axis in ("tp", "cp", "ep")
+        if plan.size(axis) > 1
+    )
+    return places, job.micro_batch, job.recomputed, job.model.tied_embeddings and plan.pp == 1
 
 
 def _pipeline_us(job: Job, before_us: Sequence[float]) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from math import inf
+from operator import mul
 from typing import NamedTuple
 
 from simulator.workloads.pipeline.actions import Action, F, I, PipelineSchedule, W
@@ -16,7 +17,7 @@ class Peaks(NamedTuple):
 
     def most_bytes(self, saved: Mapping[int, int], deferred: Mapping[int, int]) -> int:
         sizes = [each[stage] for each in (saved, deferred) for stage in self.stages]
-        return max(sum(map(int.__mul__, held, sizes)) for held in self.counts)
+        return max([sum(map(mul, held, sizes)) for held in self.counts])
 
 
 def peaks_of(actions: Iterable[Action], patience: float = inf) -> Peaks:

@@ -1,6 +1,6 @@
 """A floor on a job's memory that needs no graph, for a search to prune by."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from simulator.workloads.pipeline.memory import early_peaks
 from simulator.workloads.training import sharding
@@ -9,14 +9,20 @@ from simulator.workloads.training.step import activation_bytes
 from simulator.workloads.training.units import Unit, stages_of, units_of
 
 
-def memory_bytes(job: Job, units: Sequence[Unit] = ()) -> int:
-    """State and saved activations on the fullest rank. `units` are the job's, if at hand."""
+def memory_bytes(
+    job: Job, units: Sequence[Unit] = (), states: dict[Hashable, int] | None = None
+) -> int:
+    """State and saved activations on the fullest rank. For many plans of one workload, `units`
+    are the job's, and `states` keeps what does not follow from its batch."""
     stages, ranks = stages_of(job, units or units_of(job)), job.plan.pp
+    states = {} if states is None else states
     # Of ranks that hold like stages, the earliest holds the most activations.
     firsts = {tuple(stages[rank::ranks]): rank for rank in reversed(range(ranks))}
-    shape = ranks, job.interleave, job.microbatches
-    return max(
-        sum(sharding.state_of(job, [unit for stage in peaks.stages for unit in stages[stage]]))
-        + activation_bytes(peaks, stages)
-        for peaks in (early_peaks(job.schedule, rank, *shape) for rank in firsts.values())
-    )
+    most_bytes = 0
+    for rank in firsts.values():
+        peaks = early_peaks(job.schedule, rank, ranks, job.interleave, job.microbatches)
+        if (key := (job.plan, job.zero_stage, peaks.stages)) not in states:
+            held = [unit for stage in peaks.stages for unit in stages[stage]]
+            states[key] = sum(sharding.state_of(job, held))
+        most_bytes = max(most_bytes, states[key] + activation_bytes(peaks, stages))
+    return most_bytes

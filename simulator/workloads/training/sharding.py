@@ -7,6 +7,7 @@ stage   sharded                   gathered              reduced
 3       weights too               in each pass          in each backward pass
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -39,26 +40,26 @@ class State(NamedTuple):
 
 
 def buckets(job: Job, units: Iterable[Unit]) -> list[Bucket]:
-    units = list(units)
+    counts = Counter(units).items()
     # An expert's copies lie on the tensor-parallel ranks too, unless it is split over them.
     kinds = (
-        ("weights", sum(unit.dense_weights for unit in units), job.plan, ("ep", "cp")),
+        ("weights", sum(unit.dense_weights * n for unit, n in counts), job.plan, ("ep", "cp")),
         (
             "experts",
-            sum(unit.expert_weights for unit in units),
+            sum(unit.expert_weights * n for unit, n in counts),
             job.expert_plan,
             ("cp",) if job.splits_experts else ("cp", "tp"),
         ),
     )
     found = []
-    for name, weights, plan, further in kinds:
+    for name, weights, plan, further in (kind for kind in kinds if kind[1]):
         holders = ("dp", "fsdp", *further)
         copied = holders if job.zero_stage == 0 else ("dp",) if plan.fsdp > 1 else ()
         sharded = (axis for axis in holders if axis not in copied)
         # A compiler moves each of the experts' matrices by itself.
         pieces = 2 + job.model.gated_mlp if name == "experts" and job.framework.compiled else 1
         bucket = Bucket(name, weights // pieces, plan.groups(*sharded), plan.groups(*copied))
-        found += [bucket] * pieces if weights else []
+        found += [bucket] * pieces
     return found
 
 
@@ -102,21 +103,22 @@ def shard_weights(job: Job, units: Iterable[Unit]) -> int:
 
 
 def state_of(job: Job, units: list[Unit]) -> State:
-    whole, shard = sum(unit.weights for unit in units), shard_weights(job, units)
-    layers = [unit.weights for unit in units if unit.is_layer]
-    largest = max(layers, default=0)
+    counts = Counter(units)
+    whole, shard = sum(unit.weights * n for unit, n in counts.items()), shard_weights(job, units)
+    layers = [unit for unit in counts if unit.is_layer]
+    largest = max((unit.weights for unit in layers), default=0)
     if job.zero_stage == 3 or shard == whole:
         weights = 2 * shard * job.framework.keeps_working_copy
     else:
         weights = 2 * whole
     if job.is_fp8 and job.framework.caches_fp8_weights and job.zero_stage < 3:
-        weights += sum(layers)
+        weights += sum(unit.weights * counts[unit] for unit in layers)
     gradients = job.gradient_bytes * (shard if reduces_each_pass(job) else whole)
     # The layer in use, gathered, and the gradients of the one before it on their way out.
     buffers = 2 * largest * (job.zero_stage == 3 and shard < whole)
     buffers += job.gradient_bytes * largest * (reduces_each_pass(job) and shard < whole)
     if job.framework.fuses_accumulation:
         # Autograd is handed a stand-in for each shape of weight gradient, and these are kept.
-        buffers += 2 * max((unit.dense_weights for unit in units if unit.is_layer), default=0)
-        buffers += 2 * sum(unit.weights for unit in units if unit.is_head)
+        buffers += 2 * max((unit.dense_weights for unit in layers), default=0)
+        buffers += 2 * sum(unit.weights for unit in counts if unit.is_head)
     return State(weights, gradients, OPTIMIZER_BYTES * shard, buffers)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from operator import attrgetter
 
 from simulator.graph import NOTHING, Graph, Groups, Kind, Program, Role, Shape, Stage
 from simulator.graph.builder import GraphBuilder
@@ -42,8 +43,10 @@ def graph_of(
 
 def activation_bytes(peaks: Peaks, stages: Stages) -> int:
     """The most that a rank holds for backward passes to come."""
-    saved = {stage: sum(unit.saved_bytes for unit in stages[stage]) for stage in peaks.stages}
-    deferred = {stage: sum(unit.deferred_bytes for unit in stages[stage]) for stage in peaks.stages}
+    saved, deferred = (
+        {stage: sum(map(attrgetter(name), stages[stage])) for stage in peaks.stages}
+        for name in ("saved_bytes", "deferred_bytes")
+    )
     return peaks.most_bytes(saved, deferred)
 
 

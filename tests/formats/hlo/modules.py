@@ -1,6 +1,6 @@
 """Small modules for the tests of the HLO reader."""
 
-from simulator.formats.hlo import parse_hlo
+from simulator.formats.hlo.reader import parse_hlo
 
 ADD = """
 %sum (a: f32[], b: f32[]) -> f32[] {

@@ -1,6 +1,6 @@
 import pytest
 
-from simulator.formats.hlo import parse_hlo
+from simulator.formats.hlo.reader import parse_hlo
 from simulator.graph import Alias, HostCopy, Kind, Stage
 from tests.formats.hlo.modules import ADD, COMPILED, by_name, module, ops_of
 

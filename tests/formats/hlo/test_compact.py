@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 import simulator as sim
 from simulator.base.errors import InputError
 from simulator.base.files import read_text
-from simulator.formats.hlo import parse_hlo, write_hlo
+from simulator.formats.hlo.reader import parse_hlo
+from simulator.formats.hlo.writer import write_hlo
 from tests.formats.hlo.modules import module
 from tests.shared import BUILDS, bundled_builds, shared
 

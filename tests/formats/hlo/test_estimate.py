@@ -1,6 +1,7 @@
 import pytest
 
-from simulator.formats.hlo import parse_hlo, read_hlo
+from simulator.formats.hlo.files import read_hlo
+from simulator.formats.hlo.reader import parse_hlo
 from simulator.graph import HostCopy, Kernel, Kind, Stage
 from simulator.scheduling.memory import peak_memory
 from simulator.scheduling.schedule import Schedule

@@ -3,7 +3,8 @@ import gzip
 import pytest
 
 from simulator.base.errors import InputError
-from simulator.formats.hlo import parse_hlo, read_hlo
+from simulator.formats.hlo.files import read_hlo
+from simulator.formats.hlo.reader import parse_hlo
 from tests.formats.hlo.modules import COMPILED, module
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import simulator as sim
-from simulator.formats.hlo import parse_hlo
+from simulator.formats.hlo.reader import parse_hlo
 from simulator.graph import Alias, Attention, Kind, Matmul
 from tests.formats.hlo.modules import ADD, COMPILED, by_name, module, ops_of
 

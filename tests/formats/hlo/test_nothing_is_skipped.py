@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simulator.base.errors import InputError
-from simulator.formats.hlo import parse_hlo, read_hlo
+from simulator.formats.hlo.files import read_hlo
+from simulator.formats.hlo.reader import parse_hlo
 from simulator.graph import Kernel, Matmul
 from tests.formats.hlo.modules import COMPILED, module, ops_of
 from tests.shared import BUILDS, bundled_builds

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from simulator.formats.hlo import read_hlo
+from simulator.formats.hlo.files import read_hlo
 from simulator.graph import Attention, Collective, HostCopy, Kind, Matmul, Stage
 from tests.shared import manifest_rows, shared
 

@@ -5,7 +5,7 @@ import pytest
 
 from simulator.base import limits
 from simulator.base.errors import InputError
-from simulator.formats.hlo import parse_hlo
+from simulator.formats.hlo.reader import parse_hlo
 from simulator.graph import Shape
 from tests.formats.hlo.modules import COMPILED, module, ops_of
 

@@ -1,7 +1,8 @@
 import pytest
 
 from simulator.base.errors import InputError
-from simulator.formats.hlo import parse_hlo, write_hlo
+from simulator.formats.hlo.reader import parse_hlo
+from simulator.formats.hlo.writer import write_hlo
 from simulator.graph import Stage
 from tests.formats.hlo.modules import COMPILED, module
 

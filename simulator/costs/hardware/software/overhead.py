@@ -1,12 +1,14 @@
 """Prices under a software stack."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
 from simulator.costs.model import Cost, CostModel
 from simulator.graph import Collective, Kernel, Op
 from simulator.hardware.cluster import Cluster
+
+_REMEMBERED = 20_000
 
 
 class Overhead(NamedTuple):
@@ -23,10 +25,20 @@ class InSoftware:
 
     alone: CostModel
     overhead_of: Callable[[Op, Cluster], Overhead]
+    # It serves one cluster, on which a search prices the same ops again and again.
+    _known: dict[object, Cost | None] = field(default_factory=dict, compare=False)
 
     def price(self, op: Op, cluster: Cluster) -> Cost | None:
         if not op.does_work:
             return None
+        key = op.work, op.role, op.hints
+        if (cost := self._known.get(key)) is None:
+            if len(self._known) > _REMEMBERED:
+                self._known.clear()
+            cost = self._known[key] = self._price(op, cluster)
+        return cost
+
+    def _price(self, op: Op, cluster: Cluster) -> Cost | None:
         (slowdown, traffic, launch_us), work = self.overhead_of(op, cluster), op.work
         if traffic != 1 and isinstance(work, Kernel):
             read, written = round(work.read_bytes * traffic), round(work.written_bytes * traffic)
