@@ -2,7 +2,7 @@ version: 1
 description: XLA's estimator, with tables inside a node and the S-curve across nodes
 # Unless its options say otherwise, XLA takes a node to be 8 GPUs, whatever the cluster.
 rules:
-  # Closed, the gate leaves the whole module to `approximate`.
+  # One unsupported op disables the SoL estimator, and `approximate` prices the whole module.
   - use:
       name: xla-gate
       unsupported: [ragged-all-to-all, collective-broadcast, collective-reduce]

@@ -46,13 +46,12 @@ def calibrate(
     from simulator.base.errors import InputError
     from simulator.cli import output
     from simulator.formats.measurements.records import Answers
-    from simulator.scenario.overrides import parse_overrides
     from simulator.views import text
 
     if out and any(out.resolve() == file.resolve() for file in files):
         raise InputError("--out would replace these measurements. Choose another name.", out)
     answers = Answers(collective, time_unit, size_unit, group_size).checked()
-    result = study.calibrate(files, answers, parse_overrides(settings))
+    result = study.calibrate(files, answers, options.overrides(settings))
     if out:
         result.write(out)
     if as_json:

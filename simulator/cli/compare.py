@@ -21,10 +21,9 @@ def compare(
 ) -> None:
     """Find which cost model gives the fastest step."""
     from simulator.cli import output
-    from simulator.scenario.overrides import parse_overrides
     from simulator.studies.compare import compare as compare_models
 
     comparison = compare_models(
-        target, options.names(estimators), options.names(truths), parse_overrides(settings)
+        target, options.names(estimators), options.names(truths), options.overrides(settings)
     )
     output.report(comparison, as_json, html, plot)

@@ -34,12 +34,11 @@ def cost(
 ) -> None:
     """Price one collective under each cost model."""
     from simulator.cli import output
-    from simulator.scenario.overrides import parse_overrides
     from simulator.studies.cost import price_collective
     from simulator.views import text
 
     models = [name for listed in cost_model or () for name in options.names(listed) or ()]
-    result = price_collective(kind, size, group_size, models, parse_overrides(settings))
+    result = price_collective(kind, size, group_size, models, options.overrides(settings))
     if as_json:
         output.print_json(result.to_dict())
     else:

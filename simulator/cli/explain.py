@@ -37,12 +37,11 @@ def explain(
     import textwrap
 
     from simulator.cli import output
-    from simulator.scenario.overrides import parse_overrides
     from simulator.studies.explain.study import explain as explain_step
     from simulator.views import text
 
     explained = explain_step(
-        target, other, overrides=parse_overrides(settings), versus=parse_overrides(versus)
+        target, other, overrides=options.overrides(settings), versus=options.overrides(versus)
     )
     if not as_json:
         width = min(shutil.get_terminal_size((_COLUMNS, 0)).columns, _COLUMNS)

@@ -17,11 +17,10 @@ def export_chakra(
 ) -> None:
     """Write a scheduled step as Chakra traces for ASTRA-sim."""
     from simulator.cli import output
-    from simulator.scenario.overrides import parse_overrides
     from simulator.studies.export_chakra import export_chakra as export
     from simulator.views import text
 
-    result = export(target, out, parse_overrides(settings))
+    result = export(target, out, options.overrides(settings))
     if as_json:
         output.print_json(result.to_dict())
     else:

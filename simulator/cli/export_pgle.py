@@ -26,10 +26,9 @@ def export_pgle(
     """Write a cost model's prices as a profile that XLA schedules by."""
     from simulator.cli import output
     from simulator.compiler.export_pgle import export_target
-    from simulator.scenario.overrides import parse_overrides
     from simulator.views import text
 
-    result = export_target(target, out, cost_model, parse_overrides(settings))
+    result = export_target(target, out, cost_model, options.overrides(settings))
     if as_json:
         output.print_json(result.to_dict())
     else:

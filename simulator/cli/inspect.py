@@ -10,9 +10,8 @@ def inspect(
     """Show what a graph holds."""
     from simulator.cli import output
     from simulator.reports.contents import contents_of
-    from simulator.scenario.overrides import parse_overrides
     from simulator.scenario.scenario import load_scenario
     from simulator.scenario.stages import Stages
 
-    job = Stages().job(load_scenario(target, parse_overrides(settings)))
+    job = Stages().job(load_scenario(target, options.overrides(settings)))
     output.report(contents_of(job.graph, job.cluster), as_json)

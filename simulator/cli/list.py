@@ -8,10 +8,9 @@ def list_bundled(
     from simulator.cli import output
     from simulator.reports.tables import Table
     from simulator.scenario.catalogue import catalogue
-    from simulator.scenario.overrides import parse_overrides
     from simulator.views import text
 
-    if parse_overrides(settings):
+    if options.overrides(settings):
         text.print_warnings(["`list` reads no scenario, so --set has no effect on it."])
     sections = catalogue()
     if as_json:

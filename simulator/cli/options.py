@@ -1,7 +1,7 @@
 """The arguments and flags that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -54,3 +54,9 @@ Plot = Annotated[
 def names(listed: str | None) -> list[str] | None:
     """The names in "a,b"."""
     return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
+
+
+def overrides(assignments: list[str] | None) -> dict[str, Any]:
+    from simulator.scenario.overrides import parse_overrides
+
+    return parse_overrides(assignments)

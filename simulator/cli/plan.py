@@ -13,8 +13,7 @@ def plan(
 ) -> None:
     """Find the fastest parallel plans that fit in memory."""
     from simulator.cli import output
-    from simulator.scenario.overrides import parse_overrides
     from simulator.studies.plan.study import plan as find_plans
 
-    search = find_plans(scenario, parse_overrides(settings), workers=workers, progress=True)
+    search = find_plans(scenario, options.overrides(settings), workers=workers, progress=True)
     output.report(search, as_json, html, plot)

@@ -26,10 +26,9 @@ def run(
 ) -> None:
     """Schedule and simulate one step."""
     from simulator.cli import output
-    from simulator.scenario.overrides import parse_overrides
     from simulator.scenario.run import run as run_step
 
-    result = run_step(target, parse_overrides(settings))
+    result = run_step(target, options.overrides(settings))
     if hlo:
         result.write_hlo(hlo)
     if trace:

@@ -40,14 +40,13 @@ def sweep(
 ) -> None:
     """Run every point of a scenario's `vary`."""
     from simulator.cli import output
-    from simulator.scenario.overrides import parse_overrides
     from simulator.studies.sweep.export import format_of
     from simulator.studies.sweep.study import sweep as run_sweep
     from simulator.views import text
 
     for path in out or ():
         format_of(path)
-    overrides = parse_overrides(settings)
+    overrides = options.overrides(settings)
     try:
         result = run_sweep(
             scenario, None, overrides, workers=workers, dask=dask, fresh=fresh, progress=True

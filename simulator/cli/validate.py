@@ -32,8 +32,7 @@ def validate(
     """Set predictions beside measurements."""
     from simulator.accuracy.validation.study import validate as validate_suite
     from simulator.cli import output
-    from simulator.scenario.overrides import parse_overrides
 
     output.report(
-        validate_suite(file, suite, parse_overrides(settings), graph), as_json, html, plot
+        validate_suite(file, suite, options.overrides(settings), graph), as_json, html, plot
     )

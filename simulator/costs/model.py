@@ -25,7 +25,7 @@ class Demands:
 
     A transfer waits `latency_us`, then moves its bytes in the rest of its time, or more slowly
     if it has to share a link. All the while it takes its shares of the SMs and of memory
-    bandwidth. A kernel's shares are those that it needs to keep its pace, so beside transfers
+    bandwidth. A kernel's shares are those that it needs to keep its speed, so beside transfers
     it is stretched by max(1, its SM share ÷ SMs left, its memory share ÷ bandwidth left).
     """
 
@@ -87,7 +87,7 @@ class CostModel(Protocol):
 
 @runtime_checkable
 class GraphDependent(Protocol):
-    """A cost model that changes with the graph as a whole, as XLA's does at its gate."""
+    """A cost model that changes with the graph as a whole, as XLA's SoL estimator does."""
 
     def for_graph(self, graph: Graph, cluster: Cluster) -> tuple[CostModel, tuple[str, ...]]:
         """The model to use on this graph, and what a user should be told about it."""

@@ -1,4 +1,4 @@
-"""XLA's gate: one op that its S-curve estimator does not support turns it off for the module."""
+"""One op that XLA's SoL estimator does not support disables it for the whole module."""
 
 from collections.abc import Iterable
 from typing import ClassVar
@@ -24,7 +24,7 @@ class XlaGate(NodeOptions):
 
     def for_graph(self, graph: Graph, cluster: Cluster) -> tuple[CostModel, tuple[str, ...]]:
         gate: XlaGate = super().for_graph(graph, cluster)[0]
-        cause = gate._closed_by(graph.ops(), cluster)
+        cause = gate._disabled_by(graph.ops(), cluster)
         if cause is None:
             return gate, gate._node_notes(cluster) + _send_notes(graph.ops())
         note = (
@@ -34,7 +34,7 @@ class XlaGate(NodeOptions):
         return gate._constants(), (note, *_send_notes(graph.ops()))
 
     def price(self, op: Op, cluster: Cluster) -> Cost | None:
-        return self._constants().price(op, cluster) if self._closed_by([op], cluster) else None
+        return self._constants().price(op, cluster) if self._disabled_by([op], cluster) else None
 
     def _node_notes(self, cluster: Cluster) -> tuple[str, ...]:
         assumed, real = self.partition_gpus(cluster), cluster.nvlink_domain
@@ -48,7 +48,7 @@ class XlaGate(NodeOptions):
     def _constants(self) -> Approximate:
         return Approximate(costly_collectives=self.costly_collectives, release=self.release)
 
-    def _closed_by(self, ops: Iterable[Op], cluster: Cluster) -> str | None:
+    def _disabled_by(self, ops: Iterable[Op], cluster: Cluster) -> str | None:
         if not tables_of(cluster.gpu, self.xla_release):
             return (
                 f"XLA has no measured tables for {cluster.gpu.name} in JAX {self.xla_release.name}"

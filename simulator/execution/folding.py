@@ -1,6 +1,6 @@
 """Ranks that behave alike, folded into roles.
 
-Two ranks are alike if they run the same program at the same pace and, in every collective, wait
+Two ranks are alike if they run the same program at the same speed and, in every collective, wait
 for the same roles. A wait ends when the last rank arrives, so it matters which roles a group
 holds, and not how many ranks of each. Roles are split until that holds everywhere:
 

@@ -1,6 +1,6 @@
 """Transfers that share a link share its bandwidth, max-min fair.
 
-A flow's pace is 1 when it moves as fast as it would alone. At that pace it takes a known part of
+A flow's rate is 1 when it moves as fast as it would alone. At that rate it takes a known part of
 each link on its way, and it slows only if some link is then asked for more than it has.
 """
 
@@ -13,9 +13,9 @@ import simpy
 Needs = Mapping[Hashable, float]
 
 
-def fair_paces(flows: Sequence[Needs]) -> list[float]:
+def fair_rates(flows: Sequence[Needs]) -> list[float]:
     """Raise every flow's part of its busiest link alike, until it is content or a link is full."""
-    paces = [1.0] * len(flows)
+    rates = [1.0] * len(flows)
     spare: dict[Hashable, float] = defaultdict(lambda: 1.0)
     rising = {number: max(needs.values()) for number, needs in enumerate(flows)}
     while rising:
@@ -27,10 +27,10 @@ def fair_paces(flows: Sequence[Needs]) -> list[float]:
         level = spare[fullest] / load[fullest]
         content = [number for number, most in rising.items() if most <= level]
         for number in content or [number for number in rising if fullest in flows[number]]:
-            paces[number] = min(1.0, level / rising.pop(number))
+            rates[number] = min(1.0, level / rising.pop(number))
             for link, part in flows[number].items():
-                spare[link] -= part * paces[number]
-    return paces
+                spare[link] -= part * rates[number]
+    return rates
 
 
 @dataclass(eq=False, slots=True)
@@ -40,7 +40,7 @@ class _Flow:
     left_us: float
     since_us: float
     arrived: Callable[[], None]
-    pace: float = 0.0
+    rate: float = 0.0
     alarm: simpy.Timeout | None = None
 
 
@@ -59,20 +59,20 @@ class Links:
         self._share(needs)
 
     def _share(self, changed: Needs) -> None:
-        """Set the pace of every flow that the changed links can affect."""
+        """Set the rate of every flow that the changed links can affect."""
         links, flows = list(changed), {}
         for link in links:
             for flow in self._flows_on[link]:
                 if flow not in flows:
                     flows[flow] = flow.needs
                     links.extend(flow.needs)
-        paces = fair_paces(list(flows.values())) if len(flows) > 1 else [1.0] * len(flows)
+        rates = fair_rates(list(flows.values())) if len(flows) > 1 else [1.0] * len(flows)
         now_us = self._env.now
-        for flow, pace in zip(flows, paces, strict=True):
-            if pace != flow.pace:
-                flow.left_us = max(flow.left_us - (now_us - flow.since_us) * flow.pace, 0.0)
-                flow.since_us, flow.pace = now_us, pace
-                flow.alarm = self._env.timeout(flow.left_us / pace, flow)
+        for flow, rate in zip(flows, rates, strict=True):
+            if rate != flow.rate:
+                flow.left_us = max(flow.left_us - (now_us - flow.since_us) * flow.rate, 0.0)
+                flow.since_us, flow.rate = now_us, rate
+                flow.alarm = self._env.timeout(flow.left_us / rate, flow)
                 flow.alarm.callbacks.append(self._end)
 
     def _end(self, alarm: simpy.Event) -> None:

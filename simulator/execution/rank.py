@@ -70,7 +70,7 @@ class Rank:
         self.waiting_for: Transfer | None = None
         self._world = world
         self._env = world.fabric.env
-        self._streams = Streams(world.fabric, number, self._reconsider_pace)
+        self._streams = Streams(world.fabric, number, self._reconsider_speed)
         self._background = Background(world.fabric, world.lines, number)
         self._jitter: Jitter | None = None
         if world.settings.jitter:
@@ -222,7 +222,7 @@ class Rank:
             self._clock_us = end_us
             return
 
-    def _reconsider_pace(self) -> None:
+    def _reconsider_speed(self) -> None:
         if self._in_kernel:
             self._in_kernel = False
             self._process.interrupt()

@@ -40,7 +40,7 @@ class Recording:
 
 
 class Recordings:
-    """The recordings of one computation at one pace."""
+    """The recordings of one computation at one speed."""
 
     def __init__(self) -> None:
         self._unhindered: Recording | None = None

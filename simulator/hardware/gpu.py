@@ -61,7 +61,7 @@ class Gpu(Spec):
     fp8_tflops: float | None = Field(None, gt=0)
     fp4_tflops: float | None = Field(None, gt=0)
     # The first of these that is given tells `hardware` how much of its peak a GPU without kernel
-    # measurements holds: a large matmul's pace in a long loop, its best in a short one, or power.
+    # measurements holds: a large matmul's speed in a long loop, its best in a short one, or power.
     sustained_bf16_tflops: float | None = Field(None, gt=0)
     best_bf16_tflops: float | None = Field(None, gt=0)
     power_watts: float | None = Field(None, gt=0)

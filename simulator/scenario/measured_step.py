@@ -174,9 +174,9 @@ def _shares(step_us: Callable[..., float], gap: float) -> list[float]:
     by the gap, and each in turn is left behind.
     """
     move = math.copysign(max(abs(gap), _LEAST_NUDGE), gap)
-    paces = [math.exp(move)] * len(EFFICIENCIES)
-    moved_us = step_us(*paces)
-    left_behind = (step_us(*paces[:index], 1.0, *paces[index + 1 :]) for index in range(len(paces)))
+    rates = [math.exp(move)] * len(EFFICIENCIES)
+    moved_us = step_us(*rates)
+    left_behind = (step_us(*rates[:index], 1.0, *rates[index + 1 :]) for index in range(len(rates)))
     shares = (math.log(time_us / moved_us) / move for time_us in left_behind)
     return [share if share > _LEAST_SHARE else 0.0 for share in shares]
 
@@ -189,9 +189,9 @@ def _along(
 
     @cache
     def at(way: float) -> Adjustment:
-        paces = [math.exp(furthest * min(way * part, 1.0)) for part in parts]
-        named = dict(zip(EFFICIENCIES, paces, strict=True))
-        return start._replace(**named, after_us=step_us(*paces)) if way else start
+        rates = [math.exp(furthest * min(way * part, 1.0)) for part in parts]
+        named = dict(zip(EFFICIENCIES, rates, strict=True))
+        return start._replace(**named, after_us=step_us(*rates)) if way else start
 
     def miss(way: float) -> float:
         off = math.log(at(way).after_us / start.measured_us)

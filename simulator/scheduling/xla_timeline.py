@@ -46,7 +46,7 @@ def timeline_schedule(graph: Graph, timeline: Mapping[str, Any]) -> Schedule:
 
 
 def _is_approximate(timeline: Mapping[str, Any]) -> bool:
-    """Behind a closed gate the S-curve's latencies are recorded, but the scheduler ignored them."""
+    """With the SoL estimator disabled its latencies are still recorded, but were not used."""
     column = timeline["columns"].index("node_cost")
     computations = timeline["computations"].values()
     costs = {row[column] for each in computations for row in each["instructions"]}

@@ -6,7 +6,7 @@ the KV cache has room for its whole answer, or, if the server does not reserve, 
 the cache then runs full, the newest is evicted, and is prefilled again later.
 
 A pipeline keeps a batch in flight for each stage, here called a lane. Stages serve in order, so
-all lanes come round at the pace of the slowest, or of the busiest stage.
+all lanes come round at the speed of the slowest, or of the busiest stage.
 """
 
 import math

@@ -45,7 +45,7 @@ class Outcome:
 
 
 class Loads:
-    """`ranks` is how many a router deals the cluster's Poisson arrivals to, in turn."""
+    """The cluster's Poisson arrivals go round-robin to `ranks` replicas."""
 
     def __init__(self, times: StepTimes, ranks: int, seed: int) -> None:
         self._times, self._server, self._ranks, self._seed = times, times.server, ranks, seed

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from simulator.base.units import format_bytes, format_us
 from simulator.execution.timeline import RankTimeline
 from simulator.reports.explain import text
-from simulator.reports.explain.anatomy import Anatomy
+from simulator.reports.explain.breakdown import StepBreakdown
 from simulator.reports.tables import Table, percent
 from simulator.scenario.result import Result
 from simulator.scenario.stages import Stages
@@ -56,16 +56,20 @@ class StepView:
 
     def page(self) -> Page:
         explanation, result = self.explanation, self.explanation.result
-        anatomy, settings = explanation.anatomy, result.scenario.settings
-        ranks = [text.by_rank(anatomy)] * (len(result.timeline.ranks) > 1)
+        breakdown, settings = explanation.breakdown, result.scenario.settings
+        ranks = [text.by_rank(breakdown)] * (len(result.timeline.ranks) > 1)
         gains = [gains_table(result, explanation.gains)] if explanation.gains else []
-        exposure = [text.by_collective(anatomy), text.why_exposed(anatomy)]
-        time = [*ranks, text.by_layer(anatomy), text.by_kernel(anatomy)]
-        rest = [text.critical_path(anatomy), text.by_link(anatomy), text.memory_peak(result.memory)]
+        exposure = [text.by_collective(breakdown), text.why_exposed(breakdown)]
+        time = [*ranks, text.by_layer(breakdown), text.by_kernel(breakdown)]
+        rest = [
+            text.critical_path(breakdown),
+            text.by_link(breakdown),
+            text.memory_peak(result.memory),
+        ]
         sections = [
             Section("Timeline", [_timelines([("", explanation)])], _HOW_TO_ZOOM),
-            Section("Communication", _filled(*_reason_bars(anatomy), *gains, *exposure)),
-            Section("Where the time goes", _filled(*_layer_bars(anatomy), *time)),
+            Section("Communication", _filled(*_reason_bars(breakdown), *gains, *exposure)),
+            Section("Where the time goes", _filled(*_layer_bars(breakdown), *time)),
             Section("Critical path, links and memory", _filled(*rest, *result.tables()[1:])),
             cost_section(result.timeline, [settings.estimator, settings.truth]),
         ]
@@ -198,8 +202,8 @@ def _timelines(sides: Sequence[tuple[str, Explanation]], tips: bool = True) -> T
         result = side.result
         figures = f"{format_us(result.step_time_us)}, {format_us(result.exposed_comm_us)} exposed"
 
-        def explainer(rank: RankTimeline, side: Explanation = side) -> Anatomy:
-            return side.anatomy if rank is side.anatomy.rank else side.anatomy_of(rank)
+        def explainer(rank: RankTimeline, side: Explanation = side) -> StepBreakdown:
+            return side.breakdown if rank is side.breakdown.rank else side.breakdown_of(rank)
 
         heading = name and f"{name}: {figures}"
         tracks.append(make_track(heading, result.timeline, unit, explainer if tips else None))
@@ -236,18 +240,18 @@ def _step_bars(rows: Sequence[Result]) -> Bars:
     )
 
 
-def _reason_bars(anatomy: Anatomy) -> Iterator[Bars]:
-    if reasons_us := anatomy.reasons_us:
+def _reason_bars(breakdown: StepBreakdown) -> Iterator[Bars]:
+    if reasons_us := breakdown.reasons_us:
         unit = time_unit(max(reasons_us.values()))
         parts: dict[str, Sequence[float]] = {EXPOSED: [us / unit.us for us in reasons_us.values()]}
         ends = list(map(format_us, reasons_us.values()))
         yield Bars("Why it is exposed", f"exposed time, {unit.name}", list(reasons_us), parts, ends)
 
 
-def _layer_bars(anatomy: Anatomy) -> Iterator[Bars]:
-    stacks = {place.block for place in anatomy.layers if place.layer is not None}
-    for block in [block for block in anatomy.blocks if block in stacks][:_MOST_LAYER_CHARTS]:
-        layers = {p.layer or 0: each for p, each in anatomy.layers.items() if p.block == block}
+def _layer_bars(breakdown: StepBreakdown) -> Iterator[Bars]:
+    stacks = {place.block for place in breakdown.layers if place.layer is not None}
+    for block in [block for block in breakdown.blocks if block in stacks][:_MOST_LAYER_CHARTS]:
+        layers = {p.layer or 0: each for p, each in breakdown.layers.items() if p.block == block}
         figures = [layers[number].to_dict() for number in sorted(layers)]
         bars = parts_bars(block[0].upper() + block[1:], list(map(str, sorted(layers))), figures)
         yield replace(bars, axis=bars.axis.removeprefix("step "), across="layer")

@@ -11,7 +11,7 @@ import simulator as sim
 from simulator.costs.model import Demands, LinkUse
 from simulator.execution.engine import execute
 from simulator.execution.folding import fold
-from simulator.execution.links import Links, fair_paces
+from simulator.execution.links import Links, fair_rates
 from simulator.execution.settings import ExecutionSettings
 from simulator.graph import Collective, CollectiveKind, Groups, Kind, Program, Stage
 
@@ -220,17 +220,17 @@ NEEDS = st.dictionaries(st.sampled_from("abc"), st.floats(0.05, 1), min_size=1)
 
 
 def test_a_modest_flow_keeps_its_pace_and_the_others_halve_the_rest():
-    assert fair_paces([{"a": 0.2}, {"a": 1.0}, {"a": 1.0}]) == pytest.approx([1, 0.4, 0.4])
+    assert fair_rates([{"a": 0.2}, {"a": 1.0}, {"a": 1.0}]) == pytest.approx([1, 0.4, 0.4])
 
 
 @given(st.lists(NEEDS, min_size=1, max_size=6))
 def test_no_link_is_overbooked_and_no_flow_slows_without_a_full_one(flows):
-    paces = fair_paces(flows)
+    rates = fair_rates(flows)
     load = {
-        link: sum(f.get(link, 0) * p for f, p in zip(flows, paces, strict=True)) for link in "abc"
+        link: sum(f.get(link, 0) * p for f, p in zip(flows, rates, strict=True)) for link in "abc"
     }
     assert max(load.values()) <= 1 + 1e-9
-    for flow, pace in zip(flows, paces, strict=True):
+    for flow, pace in zip(flows, rates, strict=True):
         assert pace > 1 - 1e-9 or any(load[link] > 1 - 1e-9 for link in flow)
 
 
@@ -245,12 +245,12 @@ def test_link_sharing_conserves_bytes(flows):
 
         env.timeout(begin_us).callbacks.append(begin)
     env.run()
-    # Between any two events the fair paces hold, and under them each flow moves all that it has.
+    # Between any two events the fair rates hold, and under them each flow moves all that it has.
     events_us = sorted([begin_us for begin_us, *_ in flows] + list(ends_us.values()))
     moved_us = [0.0] * len(flows)
     for since_us, until_us in itertools.pairwise(events_us):
         running = [n for n, flow in enumerate(flows) if flow[0] <= since_us < ends_us[n]]
-        for number, pace in zip(running, fair_paces([flows[n][2] for n in running]), strict=True):
+        for number, pace in zip(running, fair_rates([flows[n][2] for n in running]), strict=True):
             moved_us[number] += pace * (until_us - since_us)
     assert moved_us == pytest.approx([alone_us for _, alone_us, _ in flows])
 

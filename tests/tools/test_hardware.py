@@ -3,13 +3,14 @@ import statistics
 
 import pytest
 
+from simulator.accuracy.fitting.kernels import Sample, formula
 from simulator.costs.hardware import stored
-from simulator.costs.hardware.fitting.kernels import Sample, fit_family, formula
 from simulator.costs.hardware.kernels.chip import chip_of
 from simulator.costs.hardware.kernels.matmul import MatmulConstants
 from simulator.graph import Matmul
 from tests.shared import shared
 from tools.refit.collectives import Fitter, read_placed, series_of
+from tools.refit.kernels_model import fit_family
 
 
 @pytest.fixture(scope="module")

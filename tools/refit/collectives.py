@@ -5,26 +5,19 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from simulator.accuracy.fitting.collectives import Series, curve_keys, group_series, merged
+from simulator.accuracy.fitting.setting import Setting, Settings
 from simulator.costs.hardware.collectives.curves import Curve
 from simulator.costs.hardware.collectives.custom import DEEPEP_SMS
-from simulator.costs.hardware.collectives.knowledge import Case, Knowledge
-from simulator.costs.hardware.collectives.library import FAMILIES
+from simulator.costs.hardware.collectives.performance_model import Case, PerformanceModel
 from simulator.costs.hardware.collectives.pricing import case_of
-from simulator.costs.hardware.fitting.collectives import (
-    Series,
-    curve_keys,
-    fit_deepep,
-    fit_local,
-    fit_network,
-    group_series,
-    merged,
-)
-from simulator.costs.hardware.fitting.setting import Setting, Settings
+from simulator.costs.hardware.collectives.tuning import FAMILIES
 from simulator.formats.measurements.collective_table import read_collective_rows
 from simulator.formats.measurements.reader import read_measurements
 from simulator.formats.measurements.records import Answers, CollectiveTime
 from simulator.formats.tables import read_table
 from simulator.graph import CollectiveKind
+from tools.refit.collectives_model import fit_deepep, fit_local, fit_network
 
 L40S_SOURCE = "aiconfigurator-trtllm-l40s"
 DEEPEP_SOURCE = "aiconfigurator-deepep"
@@ -100,11 +93,11 @@ class Fitter:
             data = merged(data, self._local[key])
         return merged(data, fit_network(data, series) | fit_deepep(series))
 
-    def knowledge(self, series: Sequence[Series]) -> Knowledge:
+    def performance_model(self, series: Sequence[Series]) -> PerformanceModel:
         def curves_of(family: str) -> list[Curve]:
             return list(map(Curve.model_validate, bundled_curves(series, family)))
 
-        return Knowledge(self.constants(series), cache(curves_of))
+        return PerformanceModel(self.constants(series), cache(curves_of))
 
     def held_out(
         self, placed: Placed, fold_of: Callable[[CollectiveTime], Hashable]
@@ -113,7 +106,7 @@ class Fitter:
         folds = [fold_of(time) for time, _ in placed]
         for fold in dict.fromkeys(each for each in folds if each is not None):
             kept = [row for row, its in zip(placed, folds, strict=True) if its != fold]
-            knowledge = self.knowledge(series_of(kept))
+            nccl = self.performance_model(series_of(kept))
             for index, (time, setting) in enumerate(placed):
                 if folds[index] == fold:
-                    yield index, knowledge.timer(case_for(time, setting)).time(time.size_bytes)[0]
+                    yield index, nccl.timer(case_for(time, setting)).time(time.size_bytes)[0]

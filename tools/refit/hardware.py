@@ -19,7 +19,7 @@ from simulator.base.bundled import bundled_path
 from simulator.base.errors import InputError
 from simulator.base.files import write_text
 from simulator.costs.hardware import stored
-from simulator.costs.hardware.collectives.library import FAMILIES
+from simulator.costs.hardware.collectives.tuning import FAMILIES
 from simulator.formats.tables import read_table
 from simulator.reports.tables import Table
 from tools.refit import accuracy

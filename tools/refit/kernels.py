@@ -5,16 +5,11 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from simulator.accuracy.fitting.kernels import FamilyFit, Sample, constants_type, predict
 from simulator.costs.hardware import stored
-from simulator.costs.hardware.fitting.kernels import (
-    FamilyFit,
-    Sample,
-    constants_type,
-    fit_family,
-    predict,
-)
 from simulator.costs.hardware.kernels.chip import Chip, chip_of, clock_beside
 from simulator.graph import Matmul
+from tools.refit.kernels_model import fit_family
 from tools.refit.samples import Samples
 
 # Timed over and over, a matmul that needs this long at the peak has met the power limit.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from simulator.costs.hardware.fitting.kernels import Sample
+from simulator.accuracy.fitting.kernels import Sample
 from simulator.costs.hardware.kernels.matmul import matmul_family
 from simulator.costs.hardware.kernels.pricing import attention_family
 from simulator.formats.measurements.records import parse_dtype, parse_matmul

@@ -6,13 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from simulator.accuracy.calibrate.findings import Point
-from simulator.base.errors import InputError
-from simulator.base.units import format_bytes
-from simulator.costs.hardware.calibration import Calibration
-from simulator.costs.hardware.collectives.knowledge import Case, Knowledge, bundled_knowledge
-from simulator.costs.hardware.collectives.library import Library, fastest
-from simulator.costs.hardware.collectives.pricing import case_of
-from simulator.costs.hardware.fitting.collectives import (
+from simulator.accuracy.fitting.collectives import (
     Series,
     curve_keys,
     fit_nic_rate,
@@ -22,7 +16,17 @@ from simulator.costs.hardware.fitting.collectives import (
     merged,
     with_nic_rate,
 )
-from simulator.costs.hardware.fitting.setting import Setting, Settings
+from simulator.accuracy.fitting.setting import Setting, Settings
+from simulator.base.errors import InputError
+from simulator.base.units import format_bytes
+from simulator.costs.hardware.calibration import Calibration
+from simulator.costs.hardware.collectives.performance_model import (
+    Case,
+    PerformanceModel,
+    bundled_model,
+)
+from simulator.costs.hardware.collectives.pricing import case_of
+from simulator.costs.hardware.collectives.tuning import Tuning, fastest
 from simulator.formats.measurements.records import CollectiveTime
 
 T = TypeVar("T")
@@ -74,7 +78,7 @@ def _as_fitted(series: Series, nic_bytes_per_us: float | None) -> Series:
 
 def _fit(series: Sequence[Series], knows_nics: bool) -> dict[str, Any]:
     """The keys of a Calibration, but for its GPU."""
-    bundled = bundled_knowledge().constants
+    bundled = bundled_model().constants
     thin = [each._replace(points=_thinned(each.points, _POINTS_TO_FIT)) for each in series]
     inside = [each for each in thin if each.case.span.at.domains == 1]
     across = [each for each in thin if each.case.span.at.domains > 1]
@@ -89,7 +93,7 @@ def _fit(series: Sequence[Series], knows_nics: bool) -> dict[str, Any]:
         if not knows_nics:
             rate = fit_nic_rate(data, across, _as_fitted)
             keys["nic_bandwidth_per_gpu"] = f"{rate / 1e3:g} GB/s"
-        network = Library.of(data, "", transport).network._asdict()
+        network = Tuning.of(data, "", transport).network._asdict()
         start = {f"transports.{transport}.{name}": value for name, value in network.items()}
         changed = _changed(data, start, [_as_fitted(each, rate) for each in across])
         keys["transport"] = transport
@@ -106,16 +110,16 @@ def _changed(
 
 
 class _Fit(NamedTuple):
-    knowledge: Knowledge
+    nccl: PerformanceModel
     nic_bytes_per_us: float | None = None
 
     @classmethod
     def of(cls, keys: Mapping[str, Any], row: Timed) -> "_Fit":
         calibration = Calibration.model_validate({"gpu": row.setting.cluster.gpu, **keys})
-        return cls(calibration.knowledge, (calibration.nic_bytes_per_s or 0) / 1e6)
+        return cls(calibration.performance_model, (calibration.nic_bytes_per_s or 0) / 1e6)
 
     def times(self, series: Series, by_formula: bool = False) -> list[float]:
-        timer = self.knowledge.timer(_as_fitted(series, self.nic_bytes_per_us).case)
+        timer = self.nccl.timer(_as_fitted(series, self.nic_bytes_per_us).case)
         if by_formula or series.source == _ROOTED:
             return [fastest(timer.routes, size)[0] for size, _ in series.points]
         return [timer.time(size)[0] for size, _ in series.points]
@@ -136,7 +140,7 @@ def calibrate_collectives(rows: Sequence[Timed]) -> tuple[dict[str, Any], list[P
         for row in rows
     )
     keys = _fit(series, knows_nics)
-    fit, bundled = _Fit.of(keys, rows[0]), _Fit(bundled_knowledge())
+    fit, bundled = _Fit.of(keys, rows[0]), _Fit(bundled_model())
     folds = [
         _Fit.of(_fit([_without(each, parity) for each in series], knows_nics), rows[0])
         for parity in (0, 1)

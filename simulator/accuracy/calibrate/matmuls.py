@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from simulator.accuracy.calibrate.findings import Point
-from simulator.costs.hardware.fitting.kernels import (
+from simulator.accuracy.fitting.kernels import (
     USUAL_BESIDE,
     FamilyFit,
     Sample,

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from simulator.accuracy.calibrate.collectives import Timed
+from simulator.accuracy.fitting.solver import fit_constants
 from simulator.costs.hardware import Hardware
-from simulator.costs.hardware.fitting.solver import fit_constants
 from simulator.costs.s_curve import SCurve
 from simulator.graph import Collective, CollectiveKind, Groups, Kind, Op
 from simulator.hardware.cluster import Cluster

@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from simulator.accuracy.fitting.setting import Setting, Settings
 from simulator.accuracy.validation.result import Check, Validation
 from simulator.base.bundled import bundled_path
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike, read_bytes, read_text
 from simulator.base.units import format_bytes
-from simulator.costs.hardware.fitting.setting import Setting, Settings
 from simulator.costs.prices import price_graph
 from simulator.costs.registry import CostModelLike, load_cost_model
 from simulator.formats.measurements import parquet

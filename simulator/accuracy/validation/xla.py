@@ -128,7 +128,7 @@ def check_module(row: Mapping[str, Any], folder: Path) -> Check:
 
 
 def _read_timeline(path: Path, estimator: str) -> dict[str, Any]:
-    """Another pass records the S-curve's latencies, even where a closed gate left them unused."""
+    """Another pass records the S-curve's latencies, even if the SoL estimator is disabled."""
     timeline: dict[str, Any] = json.loads(read_text(path))
     column = timeline["columns"].index("sol_latency_us")
     for computation in timeline["computations"].values() if estimator == "approximate" else ():

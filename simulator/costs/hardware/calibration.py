@@ -12,8 +12,8 @@ from simulator.base.spec import BytesPerSecond, Spec
 from simulator.costs.hardware import stored
 from simulator.costs.hardware.collectives.constants import LocalConstants, NetworkConstants
 from simulator.costs.hardware.collectives.curves import Curve
-from simulator.costs.hardware.collectives.knowledge import Knowledge, bundled_knowledge
-from simulator.costs.hardware.collectives.library import FAMILIES
+from simulator.costs.hardware.collectives.performance_model import PerformanceModel, bundled_model
+from simulator.costs.hardware.collectives.tuning import FAMILIES
 from simulator.costs.hardware.kernels.matmul import MATMUL_FAMILIES, MatmulConstants
 from simulator.hardware.cluster import Cluster, Transport
 from simulator.hardware.gpu import Gpu
@@ -50,14 +50,14 @@ class Calibration(Spec):
         return hash((self.gpu, self.curves))
 
     @cached_property
-    def knowledge(self) -> Knowledge:
-        bundled = bundled_knowledge()
+    def performance_model(self) -> PerformanceModel:
+        bundled = bundled_model()
         data = bundled.constants
         local = {name: data["local"][name] | self.local.get(name, {}) for name in FAMILIES}
         network = data["transports"].get(self.transport, {}) | self.network
         transports = data["transports"] | {self.transport: network}
         constants = {**data, "local": local, "transports": transports}
-        return Knowledge(constants, lambda family: self.curves, bundled)
+        return PerformanceModel(constants, lambda family: self.curves, bundled)
 
     def suits(self, gpu: Gpu) -> bool:
         """Whether what was measured carries over to that GPU."""

@@ -9,7 +9,7 @@ from pydantic import Field
 from simulator.base.spec import Spec
 from simulator.costs.hardware import stored
 from simulator.costs.hardware.calibration import Calibration
-from simulator.costs.hardware.collectives.knowledge import bundled_knowledge
+from simulator.costs.hardware.collectives.performance_model import bundled_model
 from simulator.costs.hardware.collectives.pricing import Collectives
 from simulator.costs.hardware.kernels.pricing import Kernels
 from simulator.costs.model import Cost, CostModel
@@ -115,16 +115,16 @@ def _parts(model: Hardware, cluster: Cluster) -> _Parts:
 
 
 def _prepare(model: Hardware, cluster: Cluster) -> _Parts:
-    own, gpu, knowledge = model.calibration, cluster.gpu, bundled_knowledge()
+    own, gpu, nccl = model.calibration, cluster.gpu, bundled_model()
     if own:
-        gpu, cluster, knowledge = (
+        gpu, cluster, nccl = (
             own.gpu_for_kernels(gpu),
             own.cluster_for_collectives(cluster),
-            own.knowledge,
+            own.performance_model,
         )
     sustained = model.clocks == "sustained"
     return _Parts(
         Kernels(gpu, model.compute_efficiency, sustained, own.matmuls if own else {}),
-        Collectives(cluster, model.network_efficiency, knowledge),
+        Collectives(cluster, model.network_efficiency, nccl),
         {},
     )

@@ -27,7 +27,7 @@ _ALIAS = re.compile(
 )
 _OF_NO_COST = ("channel_id", "control-predecessors", "sharding")
 _HEAVY = MATMUL_OPCODES | KINDS.keys() | {"custom-call", "fusion", "call"}
-# Library calls that one pass over their operands and results describes well.
+# Tuning calls that one pass over their operands and results describes well.
 _ONE_PASS_CALLS = ("TopK", "__gpu$TopK", "__cudnn$norm", "PadToStatic", "SliceToDynamic")
 
 

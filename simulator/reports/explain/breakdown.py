@@ -1,76 +1,216 @@
-"""A ledger summed by layer, by collective and by kernel. Each grouping adds up to the whole."""
+"""Everything that is known about where one timeline's step goes, worked out when first asked."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from simulator.reports.explain.exposure import Exposure, Reason
-from simulator.reports.explain.ledger import Entry, Ledger, OpKey
-from simulator.reports.explain.names import size_of
+from simulator.costs.prices import Prices
+from simulator.execution.timeline import RankTimeline, Timeline
+from simulator.graph import Kind
+from simulator.reports.explain.critical_path import PathOp, critical_path
+from simulator.reports.explain.exposure import Exposure, Reason, find_exposures
+from simulator.reports.explain.layers import Place, place_ops
+from simulator.reports.explain.links import LinkLoad, link_loads
+from simulator.reports.explain.names import (
+    BACKWARD,
+    is_backward,
+    kind_of,
+    name_of,
+    route_of,
+    size_of,
+    without_serial,
+)
+from simulator.reports.explain.op_profile import Entry, OpKey, OpProfile, profile_ops
+from simulator.reports.explain.sums import Sum, sum_by, sum_reasons, typical
 
-K = TypeVar("K", bound=Hashable)
+AFTER_THE_END = "after its last op"
 
 
-@dataclass
-class Sum:
-    """Of some entries of a ledger."""
+class Family(NamedTuple):
+    """Transfers that differ only in their layer."""
 
-    keys: list[OpKey] = field(default_factory=list)
-    runs: int = 0
-    size_bytes: int = 0
-    compute_us: float = 0.0
-    comm_us: float = 0.0
-    exposed_us: float = 0.0
-    idle_us: float = 0.0
-    host_us: float = 0.0
+    name: str
+    kind: str
+    route: str
+    backward: bool
+
+    def __str__(self) -> str:
+        return self.name + f" ({BACKWARD})" * (self.backward and BACKWARD not in self.name)
+
+
+@dataclass(frozen=True)
+class StepBreakdown:
+    """Of one rank. `without` holds the same step with a cause of exposure taken away."""
+
+    timeline: Timeline
+    rank: RankTimeline
+    beliefs: Prices = field(repr=False)
+    without: Mapping[Reason, Timeline] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def op_profile(self) -> OpProfile:
+        return profile_ops(self.timeline, self.rank)
+
+    @cached_property
+    def exposures(self) -> dict[OpKey, Exposure]:
+        number = [rank.rank for rank in self.timeline.ranks].index(self.rank.rank)
+        others = {
+            reason: profile_ops(other, other.ranks[number])
+            for reason, other in self.without.items()
+        }
+        return find_exposures(self.timeline, self.op_profile, self.beliefs, others)
+
+    @cached_property
+    def reasons_us(self) -> dict[Reason, float]:
+        return sum_reasons(self.exposures.values())
+
+    @cached_property
+    def _places(self) -> Mapping[str, list[Place]]:
+        return place_ops(self.timeline.schedule.graph)
+
+    def place(self, key: OpKey) -> Place:
+        return self._places[key[0]][key[1]]
+
+    @cached_property
+    def layers(self) -> dict[Place, Sum]:
+        """These add up to the step."""
+        sums = sum_by(self.op_profile, lambda key, _: self.place(key))
+        if (rest_us := self.timeline.step_time_us - self.rank.end_us) > 0:
+            sums[Place(AFTER_THE_END)] = Sum(idle_us=rest_us)
+        return sums
+
+    @cached_property
+    def blocks(self) -> dict[str, Sum]:
+        """So do these."""
+        sums = sum_by(self.op_profile, lambda key, _: self.place(key).block)
+        rest = self.layers.get(Place(AFTER_THE_END))
+        return sums | ({AFTER_THE_END: rest} if rest else {})
+
+    def repeats_of(self, block: str) -> int:
+        """Its layers, times the trips of the loops around them."""
+        runs: dict[object, int] = {}
+        for place, each in self.layers.items():
+            for key in each.keys if place.block == block and place.found_by else ():
+                # Variants of a body take turns. A loop's condition and its callees only serve it.
+                is_variant = place.layer is None and without_serial(key[0]) == block
+                unit, count = key[0] if is_variant else place, self.op_profile[key].runs
+                runs[unit] = min(runs.get(unit, count), count)
+        return sum(runs.values())
+
+    @cached_property
+    def collectives(self) -> dict[Family, Sum]:
+        """The most exposed first."""
+
+        def family(key: OpKey, entry: Entry) -> Family | None:
+            op = entry.op
+            if op.kind is not Kind.START:
+                return None
+            backward = is_backward(op) or BACKWARD in self.place(key).block
+            return Family(name_of(op), kind_of(op), route_of(op, self.timeline.cluster), backward)
+
+        sums = sum_by(self.op_profile, family).items()
+        return dict(sorted(sums, key=lambda s: (-s[1].exposed_us - s[1].idle_us, -s[1].comm_us)))
+
+    @cached_property
+    def kernels(self) -> dict[tuple[str, str], Sum]:
+        """By name and kind, the longest first."""
+        sums = sum_by(
+            self.op_profile,
+            lambda _, e: (name_of(e.op), kind_of(e.op)) if e.op.kind is Kind.KERNEL else None,
+        )
+        return dict(sorted(sums.items(), key=lambda pair: -pair[1].compute_us))
 
     @property
-    def time_us(self) -> float:
-        return self.compute_us + self.exposed_us + self.idle_us + self.host_us
+    def stretch_us(self) -> float:
+        """What kernels take beyond their time on an idle, healthy GPU."""
+        kernels = (entry for entry in self.op_profile.values() if entry.op.kind is Kind.KERNEL)
+        return sum(entry.compute_us - entry.cost.time_us * entry.runs for entry in kernels)
 
-    def add(self, key: OpKey, entry: Entry) -> None:
-        self.keys.append(key)
-        self.runs += entry.runs
-        self.size_bytes += size_of(entry.op) * entry.runs
-        self.compute_us += entry.compute_us
-        self.comm_us += entry.comm_us
-        self.exposed_us += entry.exposed_us
-        self.idle_us += entry.idle_us
-        self.host_us += entry.host_us
+    @cached_property
+    def path(self) -> list[PathOp]:
+        return critical_path(self.timeline)
 
-    def to_dict(self) -> dict[str, float]:
+    @cached_property
+    def path_us(self) -> dict[str, float]:
+        """The critical path's time by kind of op, the longest first."""
+        times_us: dict[str, float] = {"host": sum(each.host_us for each in self.path)}
+        for each in self.path:
+            kind = "compute" if each.op.kind is Kind.KERNEL else kind_of(each.op)
+            times_us[kind] = times_us.get(kind, 0.0) + each.time_us
+        return {k: times_us[k] for k in sorted(times_us, key=lambda k: -times_us[k]) if times_us[k]}
+
+    @cached_property
+    def links(self) -> list[LinkLoad]:
+        return link_loads(self.op_profile, self.timeline.cluster, self.timeline.step_time_us)
+
+    def to_dict(self) -> dict[str, Any]:
+        step_us = self.timeline.step_time_us
+        exposed = sorted(self.exposures.items(), key=lambda pair: -pair[1].entry.exposed_us)
         return {
-            "time_us": self.time_us,
-            "compute_us": self.compute_us,
-            "exposed_comm_us": self.exposed_us,
-            "idle_us": self.idle_us,
-            "host_wait_us": self.host_us,
+            "rank": self.rank.rank,
+            "ranks": [
+                {"rank": rank.rank, "count": rank.count} | _totals(rank, step_us)
+                for rank in self.timeline.ranks
+            ],
+            "layers": [place._asdict() | each.to_dict() for place, each in self.layers.items()],
+            "collectives": [self._family(*pair) for pair in self.collectives.items()],
+            "kernels": [
+                {"name": name, "kind": kind, "count": each.runs, "compute_us": each.compute_us}
+                for (name, kind), each in self.kernels.items()
+            ],
+            "reasons_us": self.reasons_us,
+            "exposed": [self._exposed(*pair) for pair in exposed],
+            "critical_path": {"kinds_us": self.path_us, "ops": list(map(_on_path, self.path))},
+            "links": [load._asdict() for load in self.links],
+        }
+
+    def _family(self, family: Family, each: Sum) -> dict[str, Any]:
+        example = typical(each.keys, self.exposures)
+        return family._asdict() | {
+            "count": each.runs,
+            "size_bytes": each.size_bytes,
+            "comm_us": each.comm_us,
+            "exposed_comm_us": each.exposed_us,
+            "idle_us": each.idle_us,
+            "reason": example and example.reason,
+        }
+
+    def _exposed(self, key: OpKey, exposure: Exposure) -> dict[str, Any]:
+        entry, place = exposure.entry, self.place(key)
+        return {
+            "name": entry.op.name,
+            "label": entry.op.label,
+            "computation": key[0],
+            "block": place.block,
+            "layer": place.layer,
+            "kind": kind_of(entry.op),
+            "count": entry.runs,
+            "size_bytes": size_of(entry.op) * entry.runs,
+            "comm_us": entry.comm_us,
+            "exposed_comm_us": entry.exposed_us,
+            "estimator_comm_us": self.beliefs.costs[key[0]][key[1]].time_us * entry.runs,
+            "reason": exposure.reason,
+            "why": exposure.why,
+            "reasons_us": exposure.reasons_us,
         }
 
 
-def sum_by(ledger: Ledger, group_of: Callable[[OpKey, Entry], K | None]) -> dict[K, Sum]:
-    """In the order of each group's first op. An op whose group is None is left out."""
-    sums: dict[K, Sum] = {}
-    for key, entry in ledger.items():
-        if (group := group_of(key, entry)) is not None:
-            (sums.get(group) or sums.setdefault(group, Sum())).add(key, entry)
-    return sums
+def _totals(rank: RankTimeline, step_time_us: float) -> dict[str, float]:
+    totals = rank.totals(step_time_us)
+    return {
+        "compute_us": totals.compute_us,
+        "exposed_comm_us": totals.exposed_comm_us,
+        "idle_us": totals.idle_us,
+        "host_wait_us": totals.host_us,
+    }
 
 
-def sum_reasons(exposures: Iterable[Exposure]) -> dict[Reason, float]:
-    """Largest first."""
-    total_us: Counter[Reason] = Counter()
-    for exposure in exposures:
-        total_us.update(exposure.reasons_us)
-    return dict(total_us.most_common())
-
-
-def typical(keys: Iterable[OpKey], exposures: Mapping[OpKey, Exposure]) -> Exposure | None:
-    """Of some transfers, the middle one of those that have their main reason."""
-    found = [exposures[key] for key in keys if key in exposures]
-    if not found:
-        return None
-    reason = next(iter(sum_reasons(found)))
-    alike = [each for each in found if each.reason is reason] or found
-    return sorted(alike, key=lambda each: each.entry.exposed_us)[len(alike) // 2]
+def _on_path(each: PathOp) -> dict[str, Any]:
+    return {
+        "rank": each.rank,
+        "name": each.op.name,
+        "label": each.op.label,
+        "count": each.runs,
+        "time_us": each.time_us + each.host_us,
+    }

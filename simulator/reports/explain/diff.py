@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from simulator.base.units import format_bytes, format_us
 from simulator.graph import Kind
-from simulator.reports.explain.anatomy import Anatomy
-from simulator.reports.explain.breakdown import Sum, sum_by
-from simulator.reports.explain.ledger import Entry, OpKey
+from simulator.reports.explain.breakdown import StepBreakdown
 from simulator.reports.explain.names import clipped, kind_of, work_of
+from simulator.reports.explain.op_profile import Entry, OpKey
+from simulator.reports.explain.sums import Sum, sum_by
 from simulator.reports.tables import Table
 
 _ROWS = 8
@@ -49,8 +49,8 @@ def signed_us(time_us: float) -> str:
 
 @dataclass(frozen=True)
 class Diff:
-    before: Anatomy
-    after: Anatomy
+    before: StepBreakdown
+    after: StepBreakdown
 
     @cached_property
     def parts(self) -> list[Change]:
@@ -90,13 +90,13 @@ class Diff:
         graphs = (side.timeline.schedule.graph for side in (self.before, self.after))
         a, b = ([(op.name, op.work) for op in graph.ops()] for graph in graphs)
         x, y = self.before.exposures, self.after.exposures
-        if a != b or self.before.ledger.keys() != self.after.ledger.keys():
+        if a != b or self.before.op_profile.keys() != self.after.op_profile.keys():
             return None
         changes = [
             Change(
-                self.before.ledger[key].op.name,
-                self.before.ledger[key].exposed_us,
-                self.after.ledger[key].exposed_us,
+                self.before.op_profile[key].op.name,
+                self.before.op_profile[key].exposed_us,
+                self.after.op_profile[key].exposed_us,
                 " → ".join(dict.fromkeys(s[key].reason if key in s else "hidden" for s in (x, y))),
             )
             for key in x | y
@@ -117,14 +117,14 @@ class Diff:
         ]
 
 
-def _by_work(side: Anatomy) -> dict[str, Sum]:
+def _by_work(side: StepBreakdown) -> dict[str, Sum]:
     def work(_: OpKey, entry: Entry) -> str:
         if entry.op.kind is Kind.KERNEL:
             return work_of(entry.op)
         size = getattr(entry.op.work, "group_size", 0)
         return kind_of(entry.op) + f" among {size:,}" * (size > 0)
 
-    return sum_by(side.ledger, work)
+    return sum_by(side.op_profile, work)
 
 
 def _notes(a: Sum, b: Sum) -> Iterator[str]:

@@ -28,7 +28,7 @@ from simulator.costs.prices import Prices
 from simulator.execution.timeline import Timeline
 from simulator.graph import Kind
 from simulator.reports.explain.independence import Independence, Mask
-from simulator.reports.explain.ledger import Entry, Ledger, OpKey
+from simulator.reports.explain.op_profile import Entry, OpKey, OpProfile
 
 # Less than this is the rounding of two long sums.
 _NOTHING_US = 1e-6
@@ -69,19 +69,19 @@ class Exposure:
 
 
 def find_exposures(
-    timeline: Timeline, ledger: Ledger, beliefs: Prices, without: Mapping[Reason, Ledger]
+    timeline: Timeline, op_profile: OpProfile, beliefs: Prices, without: Mapping[Reason, OpProfile]
 ) -> dict[OpKey, Exposure]:
     """`beliefs` are the estimator's. `without` has the same rank's step with a cause removed."""
-    found = {key: Exposure(e) for key, e in ledger.items() if e.exposed_us > _NOTHING_US}
+    found = {key: Exposure(e) for key, e in op_profile.items() if e.exposed_us > _NOTHING_US}
     by_home: dict[str, list[OpKey]] = defaultdict(list)
     for key, exposure in found.items():
         by_home[(exposure.entry.waiter or key)[0]].append(key)
     for name, keys in by_home.items():
-        claims = _Claims(timeline, ledger, name)
+        claims = _Claims(timeline, op_profile, name)
         for key in keys:
             claims.settle(key, found[key])
     for reason, other in without.items():
-        _lay_to(reason, found, other)
+        _attribute_to(reason, found, other)
     for key, exposure in found.items():
         exposure.why = _why(key, exposure, timeline, beliefs, without)
     return found
@@ -90,14 +90,14 @@ def find_exposures(
 class _Claims:
     """The compute of one computation that exposed transfers have not yet claimed."""
 
-    def __init__(self, timeline: Timeline, ledger: Ledger, name: str) -> None:
+    def __init__(self, timeline: Timeline, op_profile: OpProfile, name: str) -> None:
         self._schedule, self._name = timeline.schedule, name
         graph, order = timeline.schedule.graph, timeline.schedule.orders[name]
         computation = graph.computations[name]
         self._by_data = self._by_all = Independence(computation, order, control=False)
         if any(op.after for op in computation.ops):
             self._by_all = Independence(computation, order, control=True)
-        self._entries = [ledger.get((name, position)) for position in order]
+        self._entries = [op_profile.get((name, position)) for position in order]
         self._compute_us = np.array(
             [e.compute_us / (e.runs or 1) if e else 0.0 for e in self._entries]
         )
@@ -107,7 +107,9 @@ class _Claims:
             op = computation.ops[position]
             if op.kind is Kind.LOOP or op.kind is Kind.CALL:
                 trips = 1 if op.trips is None else op.trips
-                self._calls_us[place] = trips * _compute_of_one_run(timeline, ledger, op.calls[0])
+                self._calls_us[place] = trips * _compute_of_one_run(
+                    timeline, op_profile, op.calls[0]
+                )
         self._pools: dict[str, tuple[Column, Column, Column]] = {}
 
     def _pools_of(self, stream: str) -> tuple[Column, Column, Column]:
@@ -152,8 +154,8 @@ class _Claims:
         exposure.blame(Reason.NO_INDEPENDENT_COMPUTE, left_us * entry.runs)
 
 
-def _compute_of_one_run(timeline: Timeline, ledger: Ledger, name: str) -> float:
-    entries = (ledger.get((name, position)) for position in timeline.schedule.orders[name])
+def _compute_of_one_run(timeline: Timeline, op_profile: OpProfile, name: str) -> float:
+    entries = (op_profile.get((name, position)) for position in timeline.schedule.orders[name])
     return sum(entry.compute_us / entry.runs for entry in entries if entry and entry.runs)
 
 
@@ -169,7 +171,7 @@ def _claim(pool: Column, mask: Mask, centre: int, wanted_us: float) -> float:
     return float(taken.sum())
 
 
-def _lay_to(reason: Reason, found: Mapping[OpKey, Exposure], other: Ledger) -> None:
+def _attribute_to(reason: Reason, found: Mapping[OpKey, Exposure], other: OpProfile) -> None:
     """Another order also exposes what this one hides, so only its net gain is shared out."""
     gain_us = sum(each.entry.exposed_us for each in found.values())
     gain_us -= sum(entry.exposed_us for entry in other.values())
@@ -183,8 +185,8 @@ def _lay_to(reason: Reason, found: Mapping[OpKey, Exposure], other: Ledger) -> N
             due_us, gain_us = due_us - moved_us, gain_us - moved_us
 
 
-def _exposed_in(ledger: Ledger, key: OpKey) -> float:
-    return ledger[key].exposed_us if key in ledger else 0.0
+def _exposed_in(op_profile: OpProfile, key: OpKey) -> float:
+    return op_profile[key].exposed_us if key in op_profile else 0.0
 
 
 def _why(
@@ -192,7 +194,7 @@ def _why(
     exposure: Exposure,
     timeline: Timeline,
     beliefs: Prices,
-    without: Mapping[Reason, Ledger],
+    without: Mapping[Reason, OpProfile],
 ) -> str:
     """The figures behind its main reason, for one run."""
     entry, schedule, reason = exposure.entry, timeline.schedule, exposure.reason

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from simulator.costs.model import LinkUse
 from simulator.graph import Collective, CollectiveKind, HostCopy
 from simulator.hardware.cluster import Cluster
-from simulator.reports.explain.ledger import Entry, Ledger
+from simulator.reports.explain.op_profile import Entry, OpProfile
 
 
 class LinkLoad(NamedTuple):
@@ -19,9 +19,9 @@ class LinkLoad(NamedTuple):
     busy_share: float
 
 
-def link_loads(ledger: Ledger, cluster: Cluster, step_time_us: float) -> list[LinkLoad]:
+def link_loads(op_profile: OpProfile, cluster: Cluster, step_time_us: float) -> list[LinkLoad]:
     sums: dict[tuple[str, bool], list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for entry in ledger.values():
+    for entry in op_profile.values():
         for use in _uses(entry, cluster) if entry.runs else ():
             for outward in _directions(entry):
                 sums[use.link, outward][0] += use.size_bytes * entry.runs

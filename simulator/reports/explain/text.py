@@ -1,4 +1,4 @@
-"""An anatomy in words and tables, short enough for a screen or two. JSON holds every row."""
+"""A step breakdown in words and tables, short enough for a screen or two. JSON holds every row."""
 
 import re
 from collections import Counter
@@ -9,10 +9,10 @@ from simulator.base.text import counted, some_of
 from simulator.base.units import format_bytes, format_us
 from simulator.execution.timeline import RankTimeline, Timeline
 from simulator.graph import Kind
-from simulator.reports.explain.anatomy import Anatomy
-from simulator.reports.explain.breakdown import Sum, typical
+from simulator.reports.explain.breakdown import StepBreakdown
 from simulator.reports.explain.layers import BY_STRUCTURE
 from simulator.reports.explain.names import clipped, name_of, plain
+from simulator.reports.explain.sums import Sum, typical
 from simulator.reports.tables import Table, percent
 from simulator.scheduling.memory import MemoryUse
 
@@ -44,17 +44,17 @@ def summary(timeline: Timeline, rank: RankTimeline) -> str:
     return f"The step takes {format_us(step_us)}" + (f": {listed(parts)}." if parts else ".")
 
 
-def findings(anatomy: Anatomy) -> Iterator[str]:
-    yield summary(anatomy.timeline, anatomy.rank)
-    totals = anatomy.rank.totals(anatomy.timeline.step_time_us)
-    if not anatomy.exposures:
+def findings(breakdown: StepBreakdown) -> Iterator[str]:
+    yield summary(breakdown.timeline, breakdown.rank)
+    totals = breakdown.rank.totals(breakdown.timeline.step_time_us)
+    if not breakdown.exposures:
         if totals.comm_us:
             yield f"All {format_us(totals.comm_us)} of communication is hidden."
         return
-    family, worst = max(anatomy.collectives.items(), key=lambda pair: pair[1].exposed_us)
+    family, worst = max(breakdown.collectives.items(), key=lambda pair: pair[1].exposed_us)
     reasons = [
         f"{reason} ({format_us(time_us)})"
-        for reason, time_us in anatomy.reasons_us.items()
+        for reason, time_us in breakdown.reasons_us.items()
         if time_us >= 0.005 * totals.exposed_comm_us
     ]
     yield (
@@ -71,9 +71,9 @@ def _first(
     return rows[:shown], [each for _, each in rows[shown:]]
 
 
-def by_layer(anatomy: Anatomy) -> Table:
-    step_us = anatomy.timeline.step_time_us or 1.0
-    blocks = [pair for pair in anatomy.blocks.items() if pair[1].time_us]
+def by_layer(breakdown: StepBreakdown) -> Table:
+    step_us = breakdown.timeline.step_time_us or 1.0
+    blocks = [pair for pair in breakdown.blocks.items() if pair[1].time_us]
     shown, rest = _first(sorted(blocks, key=lambda pair: -pair[1].time_us), 8)
     names = {name for name, _ in shown}
     waits = any(each.idle_us + each.host_us > _SEEN_SHARE * step_us for _, each in blocks)
@@ -90,15 +90,15 @@ def by_layer(anatomy: Anatomy) -> Table:
             *[format_us(sum(each.idle_us + each.host_us for each in sums))] * waits,
         ]
 
-    rows = [row(name, [each], anatomy.repeats_of(name)) for name, each in blocks if name in names]
+    rows = [row(name, [each], breakdown.repeats_of(name)) for name, each in blocks if name in names]
     rows += [row(f"{len(rest):,} others", rest)] if rest else []
     rows += [row("step", [each for _, each in blocks])] if len(rows) > 1 else []
     header = ["part", "each", "time", "share", "compute", "exposed", *["waiting"] * waits]
-    return Table("By layer", header, rows, caption=" ".join(_about_layers(anatomy)))
+    return Table("By layer", header, rows, caption=" ".join(_about_layers(breakdown)))
 
 
-def _about_layers(anatomy: Anatomy) -> Iterator[str]:
-    layers = {place: each for place, each in anatomy.layers.items() if place.layer is not None}
+def _about_layers(breakdown: StepBreakdown) -> Iterator[str]:
+    layers = {place: each for place, each in breakdown.layers.items() if place.layer is not None}
     if any(place.found_by == BY_STRUCTURE for place in layers):
         yield "The layers were found from the graph's repeated structure."
     if layers and (worst := max(layers, key=lambda p: layers[p].exposed_us)):
@@ -108,9 +108,9 @@ def _about_layers(anatomy: Anatomy) -> Iterator[str]:
             yield f"Most exposed is {where}, with {format_us(exposed_us)}."
 
 
-def by_rank(anatomy: Anatomy) -> Table:
-    timeline = anatomy.timeline
-    ranks = [anatomy.rank, *(rank for rank in timeline.ranks if rank is not anatomy.rank)][:8]
+def by_rank(breakdown: StepBreakdown) -> Table:
+    timeline = breakdown.timeline
+    ranks = [breakdown.rank, *(rank for rank in timeline.ranks if rank is not breakdown.rank)][:8]
     rows = []
     for rank in sorted(ranks, key=lambda rank: rank.rank):
         totals = rank.totals(timeline.step_time_us)
@@ -118,13 +118,15 @@ def by_rank(anatomy: Anatomy) -> Table:
         rows.append([f"{rank.rank:,}", f"{rank.count:,}", *map(format_us, times_us)])
     header = "rank", "like it", "compute", "exposed", "for other ranks", "for the host"
     more = len(timeline.ranks) - len(ranks)
-    caption = f"The other tables are those of rank {anatomy.rank.rank}, which computes for longest."
+    caption = (
+        f"The other tables are those of rank {breakdown.rank.rank}, which computes for longest."
+    )
     return Table("By rank", header, rows, caption=caption + f" {more:,} more roles." * (more > 0))
 
 
-def by_collective(anatomy: Anatomy) -> Table:
-    shown, rest = _first(list(anatomy.collectives.items()))
-    waits = any(each.idle_us >= _SEEN_US for each in anatomy.collectives.values())
+def by_collective(breakdown: StepBreakdown) -> Table:
+    shown, rest = _first(list(breakdown.collectives.items()))
+    waits = any(each.idle_us >= _SEEN_US for each in breakdown.collectives.values())
 
     def figures(sums: Sequence[Sum]) -> list[str]:
         runs = sum(each.runs for each in sums)
@@ -145,18 +147,18 @@ def by_collective(anatomy: Anatomy) -> Table:
     return Table("By collective", header, rows, text_columns=3)
 
 
-def why_exposed(anatomy: Anatomy) -> Table:
+def why_exposed(breakdown: StepBreakdown) -> Table:
     rows = []
-    for family, each in list(anatomy.collectives.items())[: _ROWS + 1]:
-        if each.exposed_us >= _SEEN_US and (example := typical(each.keys, anatomy.exposures)):
+    for family, each in list(breakdown.collectives.items())[: _ROWS + 1]:
+        if each.exposed_us >= _SEEN_US and (example := typical(each.keys, breakdown.exposures)):
             why = f"{example.reason}: {example.why} ({example.entry.op.name})"
             rows.append([clipped(str(family)), why])
     return Table("Why, for a typical one of each", (), rows, text_columns=2)
 
 
-def by_kernel(anatomy: Anatomy) -> Table:
-    step_us = anatomy.timeline.step_time_us or 1.0
-    shown, rest = _first(list(anatomy.kernels.items()), 5)
+def by_kernel(breakdown: StepBreakdown) -> Table:
+    step_us = breakdown.timeline.step_time_us or 1.0
+    shown, rest = _first(list(breakdown.kernels.items()), 5)
 
     def figures(sums: Sequence[Sum]) -> list[str]:
         time_us = sum(each.compute_us for each in sums)
@@ -165,32 +167,32 @@ def by_kernel(anatomy: Anatomy) -> Table:
 
     rows = [[clipped(name), clipped(kind, 28), *figures([each])] for (name, kind), each in shown]
     rows += [[f"{len(rest):,} others", "", *figures(rest)]] if rest else []
-    stretch_us = anatomy.stretch_us
+    stretch_us = breakdown.stretch_us
     caption = f"Kernels take {format_us(stretch_us)} longer than they would on an undisturbed GPU."
     header = "name", "kind", "count", "time", "share"
     return Table("By kernel", header, rows, 2, caption=caption * (stretch_us >= _SEEN_US))
 
 
-def critical_path(anatomy: Anatomy) -> Table:
-    step_us = anatomy.timeline.step_time_us or 1.0
+def critical_path(breakdown: StepBreakdown) -> Table:
+    step_us = breakdown.timeline.step_time_us or 1.0
     parts = [
         f"{kind} {format_us(time_us)} ({percent(time_us / step_us)})"
-        for kind, time_us in anatomy.path_us.items()
+        for kind, time_us in breakdown.path_us.items()
         if time_us > _SEEN_SHARE * step_us
     ]
     rows = [["made of", some_of(parts, 5)]] if parts else []
-    transfers = [each for each in anatomy.path if each.op.kind is Kind.START and each.time_us]
+    transfers = [each for each in breakdown.path if each.op.kind is Kind.START and each.time_us]
     longest = sorted(transfers, key=lambda each: -each.time_us)[:3]
     if longest:
         named = [f"{each.op.name} ({format_us(each.time_us)})" for each in longest]
         rows.append(["longest transfers", ", ".join(named)])
-    ranks = [f"{rank:,}" for rank in sorted({each.rank for each in anatomy.path})]
-    rows += [["through ranks", some_of(ranks, 8)]] if len(anatomy.timeline.ranks) > 1 else []
-    ops = counted(sum(each.runs for each in anatomy.path), "op")
+    ranks = [f"{rank:,}" for rank in sorted({each.rank for each in breakdown.path})]
+    rows += [["through ranks", some_of(ranks, 8)]] if len(breakdown.timeline.ranks) > 1 else []
+    ops = counted(sum(each.runs for each in breakdown.path), "op")
     return Table(f"Critical path: {ops}", (), rows, text_columns=2)
 
 
-def by_link(anatomy: Anatomy) -> Table:
+def by_link(breakdown: StepBreakdown) -> Table:
     rows = [
         [
             load.link,
@@ -198,7 +200,7 @@ def by_link(anatomy: Anatomy) -> Table:
             format_us(load.busy_us),
             percent(load.busy_share),
         ]
-        for load in anatomy.links
+        for load in breakdown.links
     ]
     return Table("By link, for one GPU and direction", ("link", "bytes", "busy", "share"), rows)
 

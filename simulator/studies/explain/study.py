@@ -13,7 +13,7 @@ from simulator.base.units import format_bytes, format_us
 from simulator.execution.timeline import RankTimeline
 from simulator.reports.answer import InNotebook
 from simulator.reports.explain import text
-from simulator.reports.explain.anatomy import Anatomy
+from simulator.reports.explain.breakdown import StepBreakdown
 from simulator.reports.explain.diff import Diff, signed_us
 from simulator.reports.explain.names import clipped
 from simulator.reports.tables import Table, percent
@@ -52,16 +52,16 @@ class Explanation(InNotebook):
         return sorted([*self._what_ifs.others(), *self._causes], key=lambda gain: -gain.gain_us)
 
     @cached_property
-    def anatomy(self) -> Anatomy:
-        return self.anatomy_of(self.result.timeline.busiest)
+    def breakdown(self) -> StepBreakdown:
+        return self.breakdown_of(self.result.timeline.busiest)
 
-    def anatomy_of(self, rank: RankTimeline) -> Anatomy:
+    def breakdown_of(self, rank: RankTimeline) -> StepBreakdown:
         timeline = self.result.timeline
         causes = self._causes if self._is_scheduled and self.result.comm_us else []
         without = {
             g.removes: g.timeline for g in causes if g.removes and g.timeline is not timeline
         }
-        return Anatomy(timeline, rank, self.result.estimate.prices, without)
+        return StepBreakdown(timeline, rank, self.result.estimate.prices, without)
 
     @property
     def title(self) -> str:
@@ -72,7 +72,7 @@ class Explanation(InNotebook):
     @property
     def findings(self) -> list[str]:
         step_us = self.result.step_time_us
-        found = list(text.findings(self.anatomy))
+        found = list(text.findings(self.breakdown))
         gains = [
             f"{gain.change} would save {format_us(gain.gain_us)} "
             f"({percent(gain.gain_us / step_us)})"
@@ -95,21 +95,21 @@ class Explanation(InNotebook):
         return (
             {"findings": self.findings}
             | self.result.to_dict()
-            | self.anatomy.to_dict()
+            | self.breakdown.to_dict()
             | {"memory_peak": peak, "what_if": [gain.to_dict() for gain in self.gains]}
         )
 
     def tables(self) -> list[Table]:
-        anatomy = self.anatomy
+        breakdown = self.breakdown
         tables = [
-            *([text.by_rank(anatomy)] if len(anatomy.timeline.ranks) > 1 else []),
-            text.by_layer(anatomy),
-            text.by_collective(anatomy),
-            text.why_exposed(anatomy),
+            *([text.by_rank(breakdown)] if len(breakdown.timeline.ranks) > 1 else []),
+            text.by_layer(breakdown),
+            text.by_collective(breakdown),
+            text.why_exposed(breakdown),
             *([gains_table(self.result, self.gains)] if self.gains else []),
-            text.by_kernel(anatomy),
-            text.critical_path(anatomy),
-            text.by_link(anatomy),
+            text.by_kernel(breakdown),
+            text.critical_path(breakdown),
+            text.by_link(breakdown),
             text.memory_peak(self.result.memory),
         ]
         return [table for table in tables if table.rows]
@@ -127,7 +127,7 @@ class Difference(InNotebook):
 
     @cached_property
     def diff(self) -> Diff:
-        return Diff(self.before.anatomy, self.after.anatomy)
+        return Diff(self.before.breakdown, self.after.breakdown)
 
     @property
     def change_us(self) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from simulator.base.units import format_us
 from simulator.execution.timeline import RankTimeline, Span, Timeline
 from simulator.graph import COMPUTE_STREAM, Kind
-from simulator.reports.explain.anatomy import Anatomy
+from simulator.reports.explain.breakdown import StepBreakdown
 from simulator.reports.explain.names import clipped, name_of, route_of, work_of
 from simulator.reports.tables import percent
 from simulator.views.drawing.charts import (
@@ -30,7 +30,7 @@ MOST_RANKS = 16
 _SLICES = 800
 _LONGEST_LINE = 300
 
-Explainer = Callable[[RankTimeline], Anatomy]
+Explainer = Callable[[RankTimeline], StepBreakdown]
 
 
 def make_track(
@@ -80,10 +80,10 @@ class _Drawer:
         rank: RankTimeline,
         unit: TimeUnit,
         tips: dict[Hashable, tuple[int, Sequence[str]]],
-        anatomy: Anatomy | None,
+        breakdown: StepBreakdown | None,
     ) -> None:
         self._timeline, self._rank, self._unit = timeline, rank, unit
-        self._tips, self._anatomy = tips, anatomy
+        self._tips, self._breakdown = tips, breakdown
         # To a hundredth of a µs, which keeps a page small.
         self._digits = 2 + round(np.log10(unit.us))
         self._lanes: dict[str, Lane] = {}
@@ -129,13 +129,13 @@ class _Drawer:
             self._add(stream, EXPOSED, met_us, span.end_us, self._about(span.awaits))
 
     def _about(self, span: Span, why: bool = True) -> int:
-        op, key, anatomy = span.op, (span.computation, span.position), self._anatomy
-        if anatomy is None:
+        op, key, breakdown = span.op, (span.computation, span.position), self._breakdown
+        if breakdown is None:
             return 0
-        exposure = anatomy.exposures.get(key) if why else None
+        exposure = breakdown.exposures.get(key) if why else None
 
         def lines() -> list[str]:
-            place, cluster = anatomy.place(key), self._timeline.cluster
+            place, cluster = breakdown.place(key), self._timeline.cluster
             route = f" ({route_of(op, cluster)})" if op.kind is Kind.START else ""
             return [
                 name_of(op),

@@ -1,4 +1,4 @@
-"""Stages dealt round-robin to ranks, which take the microbatches through them in groups."""
+"""Stages placed round-robin on ranks, which take the microbatches through them in groups."""
 
 from collections.abc import Iterator
 

@@ -52,7 +52,7 @@ class Passes:
         job, body, backward = self.job, self.body(NAMES[each.computes]), each.computes is not F
         units = each.units[::-1] if backward else each.units
         if job.plan.pp > 1 and units[0].is_layer and each.computes is not W:
-            self._take_over(body)
+            self._after_recv(body)
         distinct = dict.fromkeys(units)
         # The head has only just been gathered, at the end of the forward pass.
         before = {
@@ -73,7 +73,7 @@ class Passes:
             exposed(body, after[units[-1]])
         return body.close()
 
-    def _take_over(self, body: Body) -> None:
+    def _after_recv(self, body: Body) -> None:
         """What the stage before has sent."""
         job = self.job
         # The host waits for a blocking receive, and then has nothing queued for the GPU.

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simulator.costs.hardware.fitting.collectives import never_falling
+from simulator.accuracy.fitting.collectives import never_falling
 from simulator.graph import Collective, CollectiveKind, Groups, HostCopy
 from simulator.graph.builder import groups_for
 from simulator.hardware.cluster import Cluster

@@ -45,13 +45,13 @@ def test_narrower_weights_are_read_sooner_but_multiplied_no_faster():
 
 
 def test_each_halving_of_the_width_is_faster_where_the_gpu_has_the_units():
-    def paces(gpu):
+    def rates(gpu):
         dtypes = "f32", "bf16", "f8e4m3fn", "f4e2m1fn"
         return [tflops(replace(LARGE, lhs_dtype=t, rhs_dtype=t), Cluster(gpu=gpu)) for t in dtypes]
 
-    f32, bf16, fp8, fp4 = paces("b200")
+    f32, bf16, fp8, fp4 = rates("b200")
     assert f32 < 0.6 * bf16 < 0.4 * fp8 < 0.35 * fp4
-    _, bf16, fp8, _ = paces("a100")
+    _, bf16, fp8, _ = rates("a100")
     assert fp8 == pytest.approx(bf16, rel=0.02)
 
 

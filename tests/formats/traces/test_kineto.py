@@ -246,7 +246,7 @@ def test_an_event_past_mending_is_left_out_alone(tmp_path, category, is_told, pl
     document = cuda.document()
     document["traceEvents"] = list(cuda.events)
     document["traceEvents"].insert(place, {"ph": "X", "cat": category, "name": "QUOTES"})
-    text = json.dumps(document).replace("QUOTES", 'Library("test", "IMPL")\n(1): <module>')
+    text = json.dumps(document).replace("QUOTES", 'Tuning("test", "IMPL")\n(1): <module>')
     (tmp_path / "step.json").write_text(text)
     result = sim.run(tmp_path / "step.json")
     assert result.step_time_us == pytest.approx(cuda.span_us)

@@ -68,9 +68,11 @@ def test_a_scanned_model_shows_its_loops_and_their_trips():
 
 def test_the_nameless_mixtral_benchmark_has_32_layers_each_way():
     folder = shared("data/hlo/compiled/mixtral_8x7b_bf16_2x8")
-    anatomy = explain(folder / "h100_sxm.lhs_sol.scheduled.hlo.gz").anatomy
+    breakdown = explain(folder / "h100_sxm.lhs_sol.scheduled.hlo.gz").breakdown
     for block in ("forward layers", "backward layers"):
-        times = sorted(s.compute_us for place, s in anatomy.layers.items() if place.block == block)
+        times = sorted(
+            s.compute_us for place, s in breakdown.layers.items() if place.block == block
+        )
         assert len(times) == 32
         assert times[-2] < 1.1 * times[1]
-    assert anatomy.blocks["outside the layers"].time_us < 0.05 * anatomy.timeline.step_time_us
+    assert breakdown.blocks["outside the layers"].time_us < 0.05 * breakdown.timeline.step_time_us

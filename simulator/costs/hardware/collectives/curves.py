@@ -1,6 +1,6 @@
 """Measured curves of time against size, and how they correct the formulas.
 
-The formulas miss the steps where a library changes its protocol. So a collective's time is the
+The formulas miss the steps where a tuning changes its protocol. So a collective's time is the
 formulas', times measured ÷ modelled on the curves most like its own case. A curve of that very
 case is followed exactly, and the further off a curve is, the less it counts.
 """
@@ -16,8 +16,8 @@ from pydantic import Field
 
 from simulator.base.errors import InputError
 from simulator.base.spec import BytesPerSecond, Count, Spec
-from simulator.costs.hardware.collectives.library import Library, fastest
 from simulator.costs.hardware.collectives.route import Route, Span
+from simulator.costs.hardware.collectives.tuning import Tuning, fastest
 from simulator.graph import CollectiveKind
 from simulator.hardware.cluster import Transport
 from simulator.hardware.placement import Placement
@@ -72,8 +72,8 @@ class Residual(NamedTuple):
     logs: list[float]
 
     @classmethod
-    def of(cls, curve: Curve, library: Library) -> "Residual":
-        routes = library.routes(curve.collective, curve.backend, curve.span)
+    def of(cls, curve: Curve, tuning: Tuning) -> "Residual":
+        routes = tuning.routes(curve.collective, curve.backend, curve.span)
         points = zip(curve.size_bytes, curve.time_us, strict=True)
         logs = [math.log(time_us / fastest(routes, size)[0]) for size, time_us in points]
         return cls(curve.gpu, curve.span, list(map(math.log2, curve.size_bytes)), logs)

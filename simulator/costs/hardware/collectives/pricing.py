@@ -1,10 +1,10 @@
 """Collectives and host copies on one cluster: their times, and what they take from others."""
 
 from simulator.costs.hardware import stored
-from simulator.costs.hardware.collectives.knowledge import Case, Knowledge
-from simulator.costs.hardware.collectives.library import Library
 from simulator.costs.hardware.collectives.nccl import local_bytes_per_us
+from simulator.costs.hardware.collectives.performance_model import Case, PerformanceModel
 from simulator.costs.hardware.collectives.route import Route, Span, span_of
+from simulator.costs.hardware.collectives.tuning import Tuning
 from simulator.costs.model import Cost, Demands, LinkUse
 from simulator.graph import Collective, CollectiveKind, Groups, HostCopy
 from simulator.hardware.cluster import Cluster
@@ -36,10 +36,10 @@ def case_of(work: Collective, cluster: Cluster) -> Case:
 
 
 class Collectives:
-    def __init__(self, cluster: Cluster, efficiency: float, knowledge: Knowledge) -> None:
+    def __init__(self, cluster: Cluster, efficiency: float, nccl: PerformanceModel) -> None:
         self._cluster = cluster
         self._efficiency = efficiency
-        self._knowledge = knowledge
+        self._nccl = nccl
         self._cases: dict[tuple[CollectiveKind, str, Groups, int | None], Case] = {}
 
     def collective(self, work: Collective) -> Cost:
@@ -50,11 +50,11 @@ class Collectives:
         if span.at.ranks == 1:
             time_us = _COPY_US + _MEMORY_PASSES * size_bytes / gpu.memory_bytes_per_s * 1e6
             return Cost(time_us, "a copy within the GPU", Demands(launch_us=_LAUNCH_US))
-        timer = self._knowledge.timer(case)
-        library = timer.library
+        timer = self._nccl.timer(case)
+        tuning = timer.tuning
         time_us, route = timer.time(size_bytes)
         time_us /= self._efficiency
-        links = self._links(route, span, library, size_bytes, time_us)
+        links = self._links(route, span, tuning, size_bytes, time_us)
         spare_us = time_us - max(link.busy_us for link in links)
         channels = min(route.channels, size_bytes // _BYTES_PER_CHANNEL + 1)
         sent_bytes = size_bytes * (route.traffic.local + route.traffic.nic)
@@ -72,11 +72,11 @@ class Collectives:
         return Cost(time_us, f"{route.name}: {span.at.ranks} ranks over {where}", demands, guessed)
 
     def _links(
-        self, route: Route, span: Span, library: Library, size_bytes: int, time_us: float
+        self, route: Route, span: Span, tuning: Tuning, size_bytes: int, time_us: float
     ) -> tuple[LinkUse, ...]:
-        nic_rate = span.nic_bytes_per_us * library.network.nic_efficiency
+        nic_rate = span.nic_bytes_per_us * tuning.network.nic_efficiency
         rates = (
-            (span.link, local_bytes_per_us(span, library.local) * library.local.simple_efficiency),
+            (span.link, local_bytes_per_us(span, tuning.local) * tuning.local.simple_efficiency),
             ("nic", nic_rate),
             ("spine", nic_rate / span.oversubscription),
         )

@@ -60,7 +60,7 @@ class Traffic(NamedTuple):
 
 
 class Route(NamedTuple):
-    """An algorithm with a protocol. The library runs the fastest for each size."""
+    """An algorithm with a protocol. The tuning runs the fastest for each size."""
 
     name: str
     start_us: float

@@ -34,7 +34,7 @@ class DecodeConstants(NamedTuple):
     flops_efficiency: float = 0.3
     # What one SM spends on starting one sequence's KV head.
     head_us: float = 1.0
-    # One SM's pace through the keys of heads 128 wide, until they are split among several.
+    # One SM's speed through the keys of heads 128 wide, until they are split among several.
     keys_per_us: float = 100.0
     split_us: float = 4.0
     overlap: float = 2.0

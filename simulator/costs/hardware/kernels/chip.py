@@ -5,7 +5,7 @@ from typing import NamedTuple
 from simulator.costs.hardware.stored import stock_of
 from simulator.hardware.gpu import Gpu
 
-# Under a power limit, the pace goes with this power of it. In MLPerf Inference v4.1, an H200 serves
+# Under a power limit, speed goes with this power of it. In MLPerf Inference v4.1, an H200 serves
 # Llama 2 70B at 3,158 tokens/s under 500 W and 3,993 under 700 W.
 _CLOCK_FROM_POWER = 0.7
 # What an SM does in a cycle with Ampere's matrix instructions, whatever newer ones it has.

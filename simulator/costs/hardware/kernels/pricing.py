@@ -24,7 +24,7 @@ from simulator.hardware.gpu import Gpu
 LAUNCH_US = 3.0
 # FlashAttention 2 is about twice as fast as the first (Dao, arXiv 2307.08691).
 _FLASH1_SLOWDOWN = 1.9
-# A kernel that only streams keeps its pace on this share of the SMs.
+# A kernel that only streams keeps its speed on this share of the SMs.
 _STREAMING_SMS = 0.75
 # A family that a GPU's measurements lack takes the constants of the next.
 _STAND_INS = {

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from simulator.costs.hardware import stored
 from simulator.costs.hardware.collectives.curves import Corrected, Curve, Residual
-from simulator.costs.hardware.collectives.library import Library, family_of, fastest
 from simulator.costs.hardware.collectives.route import Route, Span
+from simulator.costs.hardware.collectives.tuning import Tuning, family_of, fastest
 from simulator.graph import CollectiveKind
 from simulator.hardware.placement import Placement
 
@@ -46,7 +46,7 @@ class Case(NamedTuple):
 
 
 class Timer(NamedTuple):
-    library: Library
+    tuning: Tuning
     routes: list[Route]
     corrected: Corrected | None
     # The same collective inside one node, where this one cannot be faster than that.
@@ -59,12 +59,12 @@ class Timer(NamedTuple):
         return self.corrected.time_us(size_bytes) if self.corrected else time_us, route
 
 
-class Knowledge:
+class PerformanceModel:
     def __init__(
         self,
         constants: Mapping[str, Any],
         curves_of: Callable[[str], Sequence[Curve]],
-        below: "Knowledge | None" = None,
+        below: "PerformanceModel | None" = None,
     ) -> None:
         """`curves_of` gives a family's curves. For a case with none, those of `below` serve."""
         self.constants = constants
@@ -77,9 +77,9 @@ class Knowledge:
         crosses = case.span.at.domains > 1
         key = case.kind, case.backend, case.family, case.transport, crosses
         if key not in self._residuals:
-            library = Library.of(self.constants, case.family, case.transport)
+            tuning = Tuning.of(self.constants, case.family, case.transport)
             curves = filter(case.takes, self._curves_of(case.family))
-            own = [Residual.of(curve, library) for curve in curves]
+            own = [Residual.of(curve, tuning) for curve in curves]
             self._residuals[key] = own or (self._below.residuals(case) if self._below else [])
         return self._residuals[key]
 
@@ -87,11 +87,11 @@ class Knowledge:
         if case not in self._timers:
             if len(self._timers) >= _MOST_KEPT:
                 self._timers.clear()
-            library = Library.of(self.constants, case.family, case.transport)
-            routes = library.routes(case.kind, case.backend, case.span, case.top_k)
+            tuning = Tuning.of(self.constants, case.family, case.transport)
+            routes = tuning.routes(case.kind, case.backend, case.span, case.top_k)
             residuals = self.residuals(case)
             corrected = Corrected.of(routes, residuals, case.gpu, case.span) if residuals else None
-            self._timers[case] = Timer(library, routes, corrected, self._floor(case))
+            self._timers[case] = Timer(tuning, routes, corrected, self._floor(case))
         return self._timers[case]
 
     def _floor(self, case: Case) -> Timer | None:
@@ -105,8 +105,8 @@ class Knowledge:
 
 
 @cache
-def bundled_knowledge() -> Knowledge:
-    return Knowledge(stored.load(stored.constants_path("collectives")), _bundled_curves)
+def bundled_model() -> PerformanceModel:
+    return PerformanceModel(stored.load(stored.constants_path("collectives")), _bundled_curves)
 
 
 @cache

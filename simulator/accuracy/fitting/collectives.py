@@ -6,15 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from simulator.costs.hardware.collectives.constants import PER_TRANSPORT
-from simulator.costs.hardware.collectives.knowledge import Case
-from simulator.costs.hardware.collectives.library import Library, fastest
-from simulator.costs.hardware.fitting.solver import Constants, fit_constants
+from simulator.accuracy.fitting.solver import Constants, fit_constants
+from simulator.costs.hardware.collectives.performance_model import Case
+from simulator.costs.hardware.collectives.tuning import Tuning, fastest
 
 # Below this size all times are alike, so its rows count for less.
 _TINY_BYTES = 1024
 # Local constants that only rows across nodes can show.
-_SEEN_ACROSS = ("tree_efficiency", "p2p_nic_efficiency")
+SEEN_ACROSS = ("tree_efficiency", "p2p_nic_efficiency")
 
 
 class Series(NamedTuple):
@@ -64,20 +63,20 @@ def fit_paths(
         for each in series
         for size, _ in each.points
     ]
-    known: dict[tuple[int, Library], list[float]] = {}
+    known: dict[tuple[int, Tuning], list[float]] = {}
 
     def log_errors(flat: Constants) -> list[float]:
         trial, errors = merged(data, flat), []
-        libraries = {key: Library.of(trial, *key) for key in machines}
+        tunings = {key: Tuning.of(trial, *key) for key in machines}
         for index, (_, case, points) in enumerate(series):
-            library = libraries[case.family, case.transport]
-            if (index, library) not in known:
-                routes = library.routes(case.kind, case.backend, case.span)
-                known[index, library] = [
+            tuning = tunings[case.family, case.transport]
+            if (index, tuning) not in known:
+                routes = tuning.routes(case.kind, case.backend, case.span)
+                known[index, tuning] = [
                     math.log(min([route.time_us(size) for route in routes]) / time_us)
                     for size, time_us in points
                 ]
-            errors += known[index, library]
+            errors += known[index, tuning]
         return errors
 
     machines = {(each.case.family, each.case.transport) for each in series}
@@ -94,39 +93,8 @@ def _stiffness(path: str) -> float:
 
 
 def local_start(data: Mapping[str, Any], family: str) -> Constants:
-    constants = Library.of(data, family, "").local._asdict()
-    return {f"local.{family}.{k}": v for k, v in constants.items() if k not in _SEEN_ACROSS}
-
-
-def fit_local(series: Sequence[Series], family: str) -> Constants:
-    """From the defaults, on the series inside a domain."""
-    inside = [
-        each
-        for each in series
-        if each.case.family == family
-        and each.case.span.at.domains == 1
-        and each.case.backend != "deepep"
-    ]
-    return fit_paths({}, local_start({}, family), inside) if inside else {}
-
-
-def fit_network(data: Mapping[str, Any], series: Sequence[Series]) -> Constants:
-    """From the defaults, on the series across domains, given the local constants."""
-    across = [s for s in series if s.case.span.at.domains > 1 and s.case.backend != "deepep"]
-    usual = Library.of({}, "", "")
-    network = usual.network._asdict()
-    start = {f"network.{name}": value for name, value in network.items()}
-    for transport in sorted({each.case.transport for each in across} - {"infiniband"}):
-        start |= {f"transports.{transport}.{name}": network[name] for name in PER_TRANSPORT}
-    for family in sorted({each.case.family for each in across}):
-        start |= {f"local.{family}.{name}": getattr(usual.local, name) for name in _SEEN_ACROSS}
-    return fit_paths(data, start, across)
-
-
-def fit_deepep(series: Sequence[Series]) -> Constants:
-    start = {f"deepep.{k}": v for k, v in Library.of({}, "", "").deepep._asdict().items()}
-    own = [each for each in series if each.case.backend == "deepep"]
-    return fit_paths({}, start, own) if own else {}
+    constants = Tuning.of(data, family, "").local._asdict()
+    return {f"local.{family}.{k}": v for k, v in constants.items() if k not in SEEN_ACROSS}
 
 
 def with_nic_rate(series: Series, bytes_per_us: float) -> Series:
@@ -146,8 +114,8 @@ def fit_nic_rate(
     def log_errors(values: Constants) -> list[float]:
         errors = []
         for _, case, points in (on_nics(each, values["rate"]) for each in series):
-            library = Library.of(data, case.family, case.transport)
-            routes = library.routes(case.kind, case.backend, case.span)
+            tuning = Tuning.of(data, case.family, case.transport)
+            routes = tuning.routes(case.kind, case.backend, case.span)
             errors += [math.log(fastest(routes, size)[0] / time) for size, time in points[-3:]]
         return errors
 

@@ -18,7 +18,7 @@ FAMILIES = ("ampere", "hopper", "blackwell", "pcie")
 _WITH_NVLS = ("hopper", "blackwell")
 
 
-class Library(NamedTuple):
+class Tuning(NamedTuple):
     # "pcie", or the generation of NVLink.
     family: str
     local: LocalConstants
@@ -26,7 +26,7 @@ class Library(NamedTuple):
     deepep: DeepEpConstants
 
     @classmethod
-    def of(cls, data: Mapping[str, Any], family: str, transport: str) -> "Library":
+    def of(cls, data: Mapping[str, Any], family: str, transport: str) -> "Tuning":
         """From constants as models/hardware/collectives.yaml holds them."""
         network = data.get("network", {}) | data.get("transports", {}).get(transport, {})
         return cls(

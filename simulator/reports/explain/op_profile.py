@@ -35,15 +35,15 @@ class Entry:
         return self.compute_us + self.exposed_us + self.idle_us + self.host_us
 
 
-Ledger = dict[OpKey, Entry]
+OpProfile = dict[OpKey, Entry]
 
 
-def book(timeline: Timeline, rank: RankTimeline) -> Ledger:
-    ledger: Ledger = {}
+def profile_ops(timeline: Timeline, rank: RankTimeline) -> OpProfile:
+    op_profile: OpProfile = {}
 
     def entry_of(span: Span) -> Entry:
         key = span.computation, span.position
-        return ledger.get(key) or ledger.setdefault(key, Entry(span.op, span.cost))
+        return op_profile.get(key) or op_profile.setdefault(key, Entry(span.op, span.cost))
 
     computations = timeline.schedule.graph.computations
     running: list[Span] = []
@@ -71,7 +71,7 @@ def book(timeline: Timeline, rank: RankTimeline) -> Ledger:
         entry = entry_of(unpaired)
         entry.idle_us += rank.tail_idle_us
         entry.exposed_us += max(rank.end_us - rank.frame.duration_us - rank.tail_idle_us, 0.0)
-    return ledger
+    return op_profile
 
 
 def _book_kernel(entry: Entry, span: Span, running: list[Span]) -> None:
