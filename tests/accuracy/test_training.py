@@ -1,4 +1,5 @@
 import csv
+from dataclasses import replace
 
 import pytest
 
@@ -23,6 +24,12 @@ def table(tmp_path, rows):
         writer.writeheader()
         writer.writerows(rows)
     return path
+
+
+def runs_of(tmp_path, rows):
+    runs, skipped = read_runs(table(tmp_path, rows))
+    assert not skipped
+    return runs
 
 
 def test_rows_come_in_order_near_their_measurements(tmp_path):
@@ -57,7 +64,7 @@ def test_any_one_cell_beyond_the_five_may_be_empty(tmp_path):
     (row,) = bundled("mcore-moe-02")
     needed = ("layers", "hidden", "seq_len", "global_batch", "experts", "tp", "pp", "ep")
     rows = [row | {column: ""} for column in row if column not in needed]
-    assert {run.job().plan.devices for run in read_runs(table(tmp_path, rows))} == {128}
+    assert {run.job().plan.devices for run in runs_of(tmp_path, rows)} == {128}
 
 
 def test_overrides_reach_every_row(tmp_path):
@@ -71,6 +78,7 @@ def test_overrides_reach_every_row(tmp_path):
     [
         ({"dp": "3"}, r"runs.csv:2: dp 3 needs 3 GPUs, but the cluster has 8"),
         ({"global_batch": "100"}, r"runs.csv:2: global_batch: 100 sequences"),
+        ({"set": "fp32"}, r"runs.csv:2: set: takes KEY=VALUE"),
         ({"layers": "many"}, r'runs.csv:2: layers: "many" is not a number'),
         ({"gpu": "tpu-v5"}, r"runs.csv:2: gpu: there is no data sheet"),
         ({"step_time_s": "-1"}, r"runs.csv:2: step_time_s: it must be above zero"),
@@ -82,9 +90,43 @@ def test_a_faulty_row_is_named_by_line_and_column(tmp_path, cells, message):
 
 
 def test_the_bundled_runs_are_the_published_ones_that_may_ship():
-    published = read_runs(shared("data/measured/training.csv"))
-    expected = [(run.id, run.step_time_s) for run in published if run.source != "aleph-alpha"]
-    assert [(run.id, run.step_time_s) for run in read_runs(BUNDLED_RUNS)] == expected
+    def times(*paths):
+        rows = [row for path in paths for row in csv.DictReader(path.read_text().splitlines())]
+        return {row["id"]: row["step_time_s"] for row in rows if row["source"] != "aleph-alpha"}
+
+    published = shared("data/measured/training.csv"), shared("data/measured/training-more/runs.csv")
+    assert times(BUNDLED_RUNS) == times(*published)
+
+
+def test_the_set_column_means_what_the_same_keys_mean_on_the_command_line(tmp_path):
+    (row,) = bundled("nemo-04")
+    keys = {"workload.gradients": "fp32", "cluster.gpu.memory_bandwidth": "2400 GB/s"}
+    cell = "; ".join(f"{key}={value}" for key, value in keys.items()) + ";"
+    plain, in_cell = validate_training(table(tmp_path, [row, row | {"set": cell}])).rows
+    (by_flag,) = validate_training(table(tmp_path, [row]), keys).rows
+    assert plain.predicted < in_cell.predicted == by_flag.predicted
+
+
+def test_tp_overlap_sets_nothing_else(tmp_path):
+    row = bundled("nemo-05")[0] | {"set": ""}
+    on, off = (run.job() for run in runs_of(tmp_path, [row, row | {"tp_overlap": "false"}]))
+    assert replace(on, overlap_tp=False) == off != on
+
+
+def test_a_row_that_cannot_be_predicted_is_reported_and_the_others_run(tmp_path):
+    (row,) = bundled("nemo-04")
+    rows = [row | {"id": "a", "set": "workload.warp=9"}, row, row | {"id": "b", "dp": "3"}]
+    found = lhsim("validate", table(tmp_path, rows), "--json").json
+    assert [each["id"] for each in found["rows"]] == ["nemo-04"]
+    assert [each["id"] for each in found["not_predicted"]] == ["a", "b"]
+    assert "runs.csv:2: set: workload.warp" in found["warnings"][0]
+
+
+def test_a_time_is_read_in_its_unit_and_unread_columns_are_named(tmp_path):
+    row = bundled("nemo-04")[0] | {"step_time_s": "", "step_time_ms": "16268", "lr": "3e-4"}
+    result = validate_training(table(tmp_path, [row]))
+    assert result.rows[0].measured == pytest.approx(16.268)
+    assert result.warnings[0].startswith("Columns not read: lr.")
 
 
 def test_a_long_table_gives_the_same_rows_on_several_cores(tmp_path):
@@ -106,7 +148,7 @@ def test_a_long_table_gives_the_same_rows_on_several_cores(tmp_path):
     ],
 )
 def test_other_words_for_a_value_are_understood(tmp_path, cells, key, value):
-    (run,) = read_runs(table(tmp_path, [bundled("nemo-02")[0] | cells]))
+    (run,) = runs_of(tmp_path, [bundled("nemo-02")[0] | cells])
     assert getattr(run.workload, key) == value
 
 
@@ -115,14 +157,14 @@ def test_other_words_for_a_value_are_understood(tmp_path, cells, key, value):
     [("NVIDIA A100 80GB PCIe", "a100-sxm-80"), ("V100-SXM2-32GB", "v100-sxm-32")],
 )
 def test_a_gpu_without_a_sheet_takes_one_of_its_own_chip(tmp_path, name, sheet):
-    (run,) = read_runs(table(tmp_path, [bundled("simumax-02")[0] | {"gpu": name}]))
+    (run,) = runs_of(tmp_path, [bundled("simumax-02")[0] | {"gpu": name}])
     assert run.job().cluster.gpu.name == sheet
 
 
 @pytest.mark.parametrize("axis", ["tp", "pp", "cp"])
 def test_one_empty_degree_follows_from_the_others(tmp_path, axis):
     (row,) = bundled("nemo-05")
-    whole, holed = read_runs(table(tmp_path, [row, row | {axis: ""}]))
+    whole, holed = runs_of(tmp_path, [row, row | {axis: ""}])
     assert holed.workload.parallel == whole.workload.parallel and axis in holed.defaults
 
 

@@ -12,7 +12,7 @@ START = {name: prior[0] for name, prior in PRIORS.items()}
 @pytest.fixture(scope="module")
 def rows():
     ids = ("vtrain-01", "vtrain-05", "llm-foundry-27", "narayanan-2021-03", "fms-fsdp-01")
-    return [linearised(run, START) for run in read_runs(BUNDLED_RUNS) if run.id in ids]
+    return [linearised(run, START) for run in read_runs(BUNDLED_RUNS)[0] if run.id in ids]
 
 
 def simulated_s(run, values):

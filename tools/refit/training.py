@@ -3,9 +3,7 @@
 python -m tools.refit.training [training.csv]
 """
 
-import csv
 import gc
-import io
 import statistics
 import sys
 from collections import defaultdict
@@ -17,10 +15,9 @@ from typing import Any
 import numpy as np
 import yaml
 
-from simulator.accuracy.validation.training import BUNDLED_RUNS, default_path, read_runs
+from simulator.accuracy.validation.training import BUNDLED_RUNS, read_runs
 from simulator.base.files import PathLike, write_text
 from simulator.costs.hardware.software.training import CONSTANTS_PATH, fitted
-from simulator.formats.tables import read_table
 from simulator.scenario.measured_step import EFFICIENCIES, Adjustment, carried_share, solve
 from simulator.scheduling.memory import peak_memory
 from simulator.workloads.training.figures import VALIDATED_PATH, class_of, kind_of, traits
@@ -42,14 +39,11 @@ _VALIDATED_HEADER = """\
 # Written by `python -m tools.refit.training`: the errors with each source left out of the fit,
 # and the range of the runs that they were found on.
 """
-# Their licence does not let the project ship these rows.
-_NOT_BUNDLED = ("aleph-alpha",)
-_READERS_ONLY = ("derivation", "notes", "quality")
 
 
 def refit(path: PathLike) -> str:
     """Writes the constants and the bundled runs, and gives the report in Markdown."""
-    runs = [run for run in read_runs(path) if run.step_time_s]
+    runs = [run for run in read_runs(path)[0] if run.step_time_s]
     rows = [linearised(run, fitted()) for run in runs]
     constants = fit(rows)
     folds = {
@@ -68,7 +62,6 @@ def refit(path: PathLike) -> str:
         (VALIDATED_PATH, _VALIDATED_HEADER, _validated(held_out)),
     ):
         write_text(file, header + yaml.safe_dump({"version": 1} | data, sort_keys=False))
-    _bundle(path)
     return "\n".join(_report(held_out, memory_errors))
 
 
@@ -102,17 +95,6 @@ def _validated(rows: Sequence[Linearised]) -> dict[str, Any]:
         "gpus": sorted({row.job.cluster.gpu.name for row in rows}),
         "kinds": sorted({kind_of(row.job) for row in rows}),
     }
-
-
-def _bundle(path: PathLike) -> None:
-    table, text = read_table(path), io.StringIO()
-    columns = [name for name in table.columns if name not in _READERS_ONLY]
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    for row in table.rows:
-        if row.text("source") not in _NOT_BUNDLED:
-            writer.writerow(map(row.text, columns))
-    write_text(BUNDLED_RUNS, text.getvalue())
 
 
 def _step_us(row: Linearised) -> Callable[..., float]:
@@ -191,4 +173,4 @@ def _report(rows: Sequence[Linearised], memory_errors: Sequence[float]) -> Itera
 
 if __name__ == "__main__":
     gc.set_threshold(200_000, 20, 100)
-    print(refit(sys.argv[1] if len(sys.argv) > 1 else default_path()))
+    print(refit(sys.argv[1] if len(sys.argv) > 1 else BUNDLED_RUNS))

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from simulator.accuracy.validation.result import Check, Validation
-from simulator.accuracy.validation.training_rows import REQUIRED, RowReader
+from simulator.accuracy.validation.training_rows import COLUMNS, REQUIRED, RowReader
 from simulator.base.bundled import bundled_path
 from simulator.base.documents import Document
 from simulator.base.errors import InputError
@@ -28,11 +28,25 @@ from simulator.workloads.training.job import Job
 from simulator.workloads.training.workload import Training
 
 BUNDLED_RUNS = bundled_path("models/training/runs.csv")
-_ALL_RUNS = bundled_path("../shared/data/measured/training.csv")
 # The columns that an error about a scenario's key points to.
 _COLUMNS = {"parallel": "", "interleave": "vp", "nic_bandwidth": "nic_gbps"}
+# A measurement's columns, with the seconds or bytes of their units.
+_TIME_COLUMNS = {"step_time_s": 1.0, "step_time_ms": 1e-3, "step_time_us": 1e-6}
+_MEMORY_COLUMNS = {
+    "peak_memory_gib": 2.0**30,
+    "peak_memory_gb": 1e9,
+    "peak_memory_mib": 2.0**20,
+    "peak_memory_bytes": 1.0,
+}
+_LABELS = ("id", "source", "job", "quality", "derivation", "notes")
 # A worker takes as long to start as a few runs take to simulate.
 _RUNS_A_WORKER = 12
+_MOST_NAMED = 10
+
+
+class Skipped(NamedTuple):
+    id: str
+    error: InputError
 
 
 @dataclass(frozen=True)
@@ -57,46 +71,76 @@ class Run:
         return self.workload.job(self.scenario.cluster_for(self.workload.devices()))
 
 
-def default_path() -> Path:
-    return _ALL_RUNS.resolve() if _ALL_RUNS.is_file() else BUNDLED_RUNS
+def read_runs(
+    path: PathLike, overrides: Overrides | None = None
+) -> tuple[list[Run], list[Skipped]]:
+    """The rows that describe a job, and those that do not."""
+    runs, skipped = [], []
+    for row in read_table(path, REQUIRED).rows:
+        try:
+            runs.append(_read_run(row, overrides or {}))
+        except InputError as error:
+            if error.file != str(path):
+                raise
+            skipped.append(Skipped(_id_of(row), error))
+    return runs, skipped
 
 
-def read_runs(path: PathLike, overrides: Overrides | None = None) -> list[Run]:
-    return [_read_run(row, overrides or {}) for row in read_table(path, REQUIRED).rows]
+def _id_of(row: Row) -> str:
+    return row.text("id") or f"line {row.line}"
 
 
 def _read_run(row: Row, overrides: Overrides) -> Run:
     reader = RowReader(row)
-    measured = [
-        row.positive(column) if row.optional_number(column) is not None else None
-        for column in ("step_time_s", "peak_memory_gib")
-    ]
+    measured = [_measured(row, units) for units in (_TIME_COLUMNS, _MEMORY_COLUMNS)]
     try:
         run = Run(
             Scenario.of(Document(reader.scenario()), overrides),
             reader.defaults,
-            row.text("id") or f"line {row.line}",
+            _id_of(row),
             row.text("source"),
             row.text("job"),
-            measured[0],
-            measured[1] and measured[1] * 2**30,
+            *measured,
         )
         run.job()
     except InputError as error:
-        if error.file or any(".".join(map(str, error.key)).startswith(key) for key in overrides):
+        dotted = ".".join(map(str, error.key))
+        if error.file or dotted.startswith(tuple(overrides)):
             raise
+        if dotted.startswith(tuple(reader.settings())):
+            raise row.error("set", f"{dotted}: {error.problem}") from None
         last = str(error.key[-1]) if error.key else ""
         raise row.error(_COLUMNS.get(last, last), error.problem) from None
     return run
+
+
+def _measured(row: Row, units: Mapping[str, float]) -> float | None:
+    given = (column for column in units if row.optional_number(column) is not None)
+    return next((row.positive(column) * units[column] for column in given), None)
 
 
 def validate_training(
     path: PathLike | None = None, overrides: Overrides | None = None
 ) -> Validation:
     """`overrides` are dotted scenario keys, set on every row."""
-    runs = read_runs(path or default_path(), overrides)
-    checks = list(map(_check, runs, _predictions(runs)))
-    warnings = _defaults_taken(runs)
+    runs, skipped = read_runs(path or BUNDLED_RUNS, overrides)
+    checks = []
+    for run, outcome in zip(runs, _predictions(runs), strict=True):
+        if isinstance(outcome, Failure):
+            skipped.append(Skipped(run.id, InputError(f"row {run.id}: {outcome.as_error()}")))
+        else:
+            checks.append(_check(run, outcome))
+    if skipped and not checks:
+        raise skipped[0].error
+    warnings = [f"Not predicted: {each.id}: {each.error}" for each in skipped[:_MOST_NAMED]]
+    if len(skipped) > _MOST_NAMED:
+        warnings.append(f"{len(skipped):,} rows were not predicted in all. --json lists them.")
+    known = {*COLUMNS, *_LABELS, *_TIME_COLUMNS, *_MEMORY_COLUMNS}
+    if unread := [name for name in read_table(path or BUNDLED_RUNS).columns if name not in known]:
+        warnings.append(
+            f"Columns not read: {some_of(unread)}. docs/accuracy.md lists those that are."
+        )
+    warnings += _defaults_taken(runs)
     if outside := [run.id for run in runs if any(outside_validation(run.job()))]:
         warnings.append(
             f"{counted(len(outside), 'row')} outside the range that was validated: "
@@ -108,11 +152,12 @@ def validate_training(
             "The constants were fitted to these rows. docs/accuracy.md gives the errors with each "
             "source left out of the fit.",
         )
-    title = f"Training steps of {Path(path or default_path()).name}"
-    return Validation(title, "s", checks, warnings, extra_tables=_memory_tables(checks))
+    title = f"Training steps of {Path(path or BUNDLED_RUNS).name}"
+    extra = {"not_predicted": [{"id": each.id, "problem": str(each.error)} for each in skipped]}
+    return Validation(title, "s", checks, warnings, extra, _memory_tables(checks))
 
 
-def _predictions(runs: list[Run]) -> list[dict[str, Any]]:
+def _predictions(runs: list[Run]) -> list[dict[str, Any] | Failure]:
     if not runs:
         return []
     task = replace(Task.of(runs[0].scenario), document=Document({}))
@@ -129,12 +174,7 @@ def _predictions(runs: list[Run]) -> list[dict[str, Any]]:
         for number, outcome in pool.run(points):
             found[number] = outcome
             report(len(found), len(runs))
-    predictions = []
-    for number, run in enumerate(runs):
-        if isinstance(outcome := found[number], Failure):
-            raise InputError(f"row {run.id}: {outcome.as_error()}")
-        predictions.append(outcome)
-    return predictions
+    return [found[number] for number in range(len(runs))]
 
 
 def _predict(stages: Stages, scenario: Scenario) -> dict[str, Any]:

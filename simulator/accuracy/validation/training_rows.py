@@ -1,7 +1,8 @@
 """A row of a training.csv as a scenario, with the defaults that its empty cells took.
 
-Only the columns that describe the job are read here. `model` is read for one thing: whether it
-names a model with latent attention, which no column describes.
+A cell means what the key of its name means in a scenario, and `set` holds any further keys. Only
+the columns that describe the job are read here. `model` is read for one thing: whether it names a
+model with latent attention, which no column describes.
 """
 
 import re
@@ -13,6 +14,7 @@ from simulator.base.errors import InputError
 from simulator.formats.tables import Row
 from simulator.hardware.cluster import Cluster
 from simulator.hardware.gpu import Gpu, is_bundled_gpu, sheet_named
+from simulator.scenario.overrides import Overrides, anchor_paths, apply_overrides, parse_overrides
 from simulator.workloads.architecture import Architecture
 from simulator.workloads.parallel import AXES
 from simulator.workloads.training.frameworks import (
@@ -27,6 +29,14 @@ from simulator.workloads.training.workload import Training
 
 T = TypeVar("T")
 REQUIRED = ("layers", "hidden", "gpu", "seq_len", "global_batch")
+COLUMNS = (
+    *REQUIRED,
+    *AXES,
+    *("framework", "year", "model", "ffn", "heads", "kv_heads", "head_dim", "vocab", "gated_mlp"),
+    *("experts", "top_k", "expert_ffn", "shared_experts", "attention", "precision", "micro_batch"),
+    *("nodes", "gpus_per_node", "nics_per_node", "nic_gbps", "vp", "sequence_parallel"),
+    *("zero_stage", "recompute", "remat", "tp_overlap", "set"),
+)
 # Other words for the values of a column.
 _ATTENTION = {"eager": "unfused", "math": "unfused", "vanilla": "unfused", "naive": "unfused"}
 _RECOMPUTE = {"true": "full", "yes": "full", "false": "none", "no": "none", "off": "none"}
@@ -65,9 +75,15 @@ class RowReader:
         }
         workload |= self._techniques(workload, framework)
         self._tune(workload, Cluster(**cluster), year)
-        # Published XLA runs are scheduled from a profile of themselves.
-        guided = {"estimator": "hardware"} if framework.compiled else {}
-        return {"workload": workload, "cluster": cluster, **guided}
+        return apply_overrides({"workload": workload, "cluster": cluster}, self.settings())
+
+    def settings(self) -> Overrides:
+        """The `set` column: dotted keys as `--set` takes them, split at semicolons."""
+        text = "" if self.row.is_empty("set") else self.row.text("set")
+        try:
+            return anchor_paths(parse_overrides(filter(str.strip, text.split(";"))))
+        except InputError as error:
+            raise self.row.error("set", error.problem.removeprefix("--set ")) from None
 
     def _or(self, column: str, value: T | None, usual: T) -> T:
         if value is None:
@@ -202,19 +218,12 @@ class RowReader:
         keys: dict[str, Any] = {
             "zero_stage": self._or("zero_stage", row.optional_integer("zero_stage"), usual_stage)
         }
-        overlaps = row.optional_flag("tp_overlap")
-        if overlaps is False and framework.name == "megatron":
-            # Recipes switch Megatron's options on together, so this run has its plain defaults.
-            keys |= {"overlap": False} | (
-                {"gradients": "fp32"} if framework.fuses_accumulation else {}
-            )
         if plan["tp"] > 1:
             splits = row.optional_flag("sequence_parallel")
             splits = self._or("sequence_parallel", splits, framework.sequence_parallel)
-            # Whoever publishes a run has switched on the overlap that their framework offers.
-            is_offered = framework.overlap_tp or framework.stack == "torch"
-            overlaps = self._or("tp_overlap", overlaps, is_offered and splits)
-            keys = {"sequence_parallel": splits, "overlap": {"tp": overlaps}} | keys
+            overlaps = row.optional_flag("tp_overlap")
+            overlaps = self._or("tp_overlap", overlaps, framework.overlap_tp and splits)
+            keys |= {"sequence_parallel": splits, "overlap": {"tp": overlaps}}
         return keys
 
     def _tune(self, workload: dict[str, Any], cluster: Cluster, year: int) -> None:
