@@ -40,7 +40,7 @@ def read_op_times(file: str, graph: Graph) -> Mapping[str, float]:
     if is_jax_profile(Path(file)):
         from simulator.formats.traces.jax_profile import read_jax_profile
 
-        return read_jax_profile(file).op_times(graph.name)
+        return read_jax_profile(file).op_times(graph)
     return read_pgle(file, graph.fingerprint)
 
 

@@ -69,7 +69,7 @@ def validate_profile(
         share = sum(lacking_us) / (sum(lacking_us) + _predicted_us(rows) or 1.0)
         warnings.append(
             f"The profile lacks {counted(len(lacking_us), 'op')}, {share:.1%} of the predicted "
-            "time. --xla_gpu_enable_command_buffer= (empty) makes XLA label every kernel."
+            "time. Give --graph the final module of the very compile that was profiled."
         )
     title = f"{Path(profile).name} beside {prices.model}: {graph.name} on {cluster}"
     totals = {"measured_us": _measured_us(rows), "predicted_us": _predicted_us(rows)}

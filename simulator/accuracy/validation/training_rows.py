@@ -81,9 +81,10 @@ class RowReader:
         """The `set` column: dotted keys as `--set` takes them, split at semicolons."""
         text = "" if self.row.is_empty("set") else self.row.text("set")
         try:
-            return anchor_paths(parse_overrides(filter(str.strip, text.split(";"))))
+            keys: Overrides = anchor_paths(parse_overrides(filter(str.strip, text.split(";"))))
         except InputError as error:
             raise self.row.error("set", error.problem.removeprefix("--set ")) from None
+        return keys
 
     def _or(self, column: str, value: T | None, usual: T) -> T:
         if value is None:

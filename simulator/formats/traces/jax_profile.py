@@ -5,29 +5,30 @@ Fields are those of XProf's xplane.proto. docs/traces.md says why `xprof` is not
 
 import re
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike, read_bytes
 from simulator.formats.protos import Message, parse_binary, text_of
 from simulator.formats.tables import read_table
 from simulator.formats.traces.detect import is_xplane, traces_in
-from simulator.formats.traces.names import collective_kind, communication_in
+from simulator.formats.traces.events import COLLECTIVE_NAME, Event
+from simulator.formats.traces.matching import match_ops
 from simulator.formats.traces.recording import (
     UNKNOWN_WORK,
     Activity,
-    Communication,
     Device,
     Recording,
     in_launch_order,
 )
 from simulator.formats.traces.waits import Waits
+from simulator.graph import Graph, Stage
 
-_COLLECTIVE = re.compile(r"(ragged-)?(all-|reduce-scatter|collective-|(send|recv)(\.|$))")
+_Runs = dict[str, list[list[Event]]]
+
 _PICOSECONDS = 1e6
 # The two maps of metadata are declared as what a map is on the wire: a list of entries.
 _XSPACE = """
@@ -49,50 +50,40 @@ Metadata { bytes name = 2; repeated XStat stats = 5 }
 """
 
 
-class Event(NamedTuple):
-    # Empty for a copy or a kernel that XLA did not label.
-    hlo_op: str
-    kernel: str
-    stream: str
-    start_us: float | None
-    time_us: float
-    module: str = ""
-    step: int | None = None
-
-    @property
-    def communication(self) -> Communication | None:
-        kind = collective_kind(self.hlo_op) if _COLLECTIVE.match(self.hlo_op) else None
-        return Communication(kind) if kind else communication_in(self.kernel)
-
-
 @dataclass(frozen=True)
 class JaxProfile:
     # Each GPU's events, in the order in which they began.
     gpus: Sequence[Sequence[Event]]
     device: Device
 
-    def op_times(self, module: str = "") -> dict[str, float]:
-        """The median µs of one run of each op, in the module of that name or else the longest.
+    def op_times(self, graph: Graph | None = None) -> dict[str, float]:
+        """The median µs of one run of each op, in that graph's module or else the longest.
 
         A collective takes the time of the GPU on which it is shortest, which waited least.
         """
-        totals_us: Counter[str] = Counter()
-        for event in (each for events in self.gpus for each in events if each.hlo_op):
-            totals_us[event.module] += event.time_us  # type: ignore[assignment]
-        if not totals_us:
-            return {}
-        module = module if module in totals_us else totals_us.most_common(1)[0][0]
         medians_us: dict[str, list[float]] = defaultdict(list)
         collectives = set()
-        for events in self.gpus:
-            ours = [each for each in events if each.hlo_op and each.module == module]
-            collectives |= {each.hlo_op for each in ours if each.communication}
-            for name, times_us in _runs_us(ours).items():
-                medians_us[name].append(statistics.median(times_us))
+        for events in self.of_module(graph.name if graph else ""):
+            for name, runs in (_matched(graph, events) or _by_label(events)).items():
+                medians_us[name].append(
+                    statistics.median(sum(each.time_us for each in run) for run in runs)
+                )
+                if runs[0][0].communication:
+                    collectives.add(name)
         return {
             name: min(times_us) if name in collectives else statistics.median(times_us)
             for name, times_us in medians_us.items()
         }
+
+    def of_module(self, name: str) -> list[list[Event]]:
+        """Each GPU's events of the module of that name, or else of the longest."""
+        totals_us: dict[str, float] = defaultdict(float)
+        for event in (each for events in self.gpus for each in events):
+            # A copy between two steps carries no op, and the module of the step before it.
+            totals_us[event.module] += event.time_us if _named_by_kernel(event).hlo_op else 0.0
+        if not totals_us.get(name):
+            name = max(totals_us, key=totals_us.__getitem__, default="")
+        return [[each for each in events if each.module == name] for events in self.gpus]
 
     def recording(self) -> Recording:
         events = max(self.gpus, key=lambda its: sum(each.time_us for each in its))
@@ -103,7 +94,7 @@ class JaxProfile:
         activities: list[Activity] = []
         steps: dict[int, tuple[float, float]] = {}
         step, offset_us, last_us = events[0].step, 0.0, float("-inf")
-        for event in events:
+        for event in map(_named_by_kernel, events):
             # A table may count each step's times from that step's beginning.
             if event.step != step:
                 step, offset_us = event.step, max(last_us - (event.start_us or 0.0), 0.0)
@@ -126,22 +117,40 @@ class JaxProfile:
         )
 
 
-def _runs_us(events: Sequence[Event]) -> dict[str, list[float]]:
+def _matched(graph: Graph | None, events: Sequence[Event]) -> _Runs:
+    if not graph or graph.stage is not Stage.FINAL or not any(each.kernel for each in events):
+        return {}
+    runs: _Runs = defaultdict(list)
+    for run in match_ops(graph, events):
+        runs[graph.computations[run.computation].ops[run.position].name].append(run.events)
+    return runs
+
+
+def _by_label(events: Sequence[Event]) -> _Runs:
     """An op's kernels in a row are one run of it. Collectives, beside them, are a run each."""
-    runs_us: dict[str, list[float]] = defaultdict(list)
+    runs: _Runs = defaultdict(list)
     previous: tuple[str, int | None] | None = None
     kernels: set[str] = set()
-    for event in events:
+    for event in (each for each in map(_named_by_kernel, events) if each.hlo_op):
         if event.communication:
-            runs_us[event.hlo_op].append(event.time_us)
+            runs[event.hlo_op].append([event])
         elif (event.hlo_op, event.step) == previous and event.kernel not in kernels:
-            runs_us[event.hlo_op][-1] += event.time_us
+            runs[event.hlo_op][-1].append(event)
             kernels.add(event.kernel)
         else:
-            runs_us[event.hlo_op].append(event.time_us)
+            runs[event.hlo_op].append([event])
             previous, kernels = (event.hlo_op, event.step), {event.kernel}
         kernels.discard("")
-    return runs_us
+    return runs
+
+
+def _named_by_kernel(event: Event) -> Event:
+    """A fusion's kernel is named after it, or after the first fusion like it."""
+    if event.hlo_op:
+        return event
+    name = re.sub(r"_(\d+)$", r".\1", event.kernel.removesuffix(".kd"))
+    is_fusion = re.fullmatch(r"(\w*fusion|wrapped_)[\w.]*", name[:200])
+    return event._replace(hlo_op=name) if is_fusion else event
 
 
 def read_jax_profile(path: PathLike) -> JaxProfile:
@@ -166,7 +175,7 @@ def _read_table(path: PathLike) -> JaxProfile:
         name, time_us = row.text("hlo_op"), row.number("time_us")
         if not name or time_us < 0:
             raise row.error("", "each row needs an hlo_op, and a time_us of 0 or more.")
-        stream = "collectives" if _COLLECTIVE.match(name) else "kernels"
+        stream = "collectives" if COLLECTIVE_NAME.match(name) else "kernels"
         start_us, step = row.optional_number("start_us"), row.optional_integer("step")
         events.append(Event(name, "", stream, start_us, time_us, step=step))
     events.sort(key=lambda each: (each.step or 0, each.start_us or 0.0))
@@ -194,14 +203,12 @@ def _events(plane: Message) -> list[Event]:
 
 
 def _labelled(events: list[Event]) -> list[Event]:
-    """In a command buffer, kernels lack their op. A fusion's kernel is named after it, though."""
+    """In a command buffer, a kernel carries that buffer's name in place of its op's."""
     module = ""
     for place, event in enumerate(events):
         module = event.module or module
         if not event.hlo_op or event.hlo_op.startswith("command_buffer"):
-            name = re.sub(r"_(\d+)$", r".\1", event.kernel.removesuffix(".kd"))
-            is_fusion = re.fullmatch(r"(\w*fusion|wrapped_)[\w.]*", name[:200])
-            events[place] = event._replace(hlo_op=name if is_fusion else "", module=module)
+            events[place] = event._replace(hlo_op="", module=module)
     return events
 
 
