@@ -116,6 +116,8 @@ class _Arbitrary:
         if not self.contends:
             return Cost(time_us, "arbitrary")
         if op.kind is Kind.KERNEL or not isinstance(op.work, Collective):
-            return Cost(time_us, "arbitrary", Demands(0, (), part, 1 - part, launch * 0.61))
+            needs = Demands(0, (), part, 1 - part, launch * 0.61, waves=link % 4 * 0.93)
+            return Cost(time_us, "arbitrary", needs)
         use = LinkUse(("nvlink", "nic")[link % 2], op.work.buffer_bytes, 0.8 * time_us * part)
-        return Cost(time_us, "arbitrary", Demands(0.2 * time_us, (use,), part / 4, part / 3, 3.0))
+        takes = Demands(0.2 * time_us, (use,), part / 4, part / 3, 3.0, race_odds=launch % 2 * 0.4)
+        return Cost(time_us, "arbitrary", takes)

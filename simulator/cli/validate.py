@@ -15,7 +15,7 @@ def validate(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="training, collectives, xla, mlperf or bettertransformer. "
+            help="training, gpu, collectives, xla, mlperf or bettertransformer. "
             "By default that of FILE, or training.",
         ),
     ] = None,

@@ -6,12 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from simulator.base.errors import InputError
+from simulator.costs.machine import Load, Machine, load_of
 from simulator.costs.model import Cost, CostModel, Demands, GraphDependent
 from simulator.costs.rules import Rules
-from simulator.graph import Graph, Op
+from simulator.graph import Graph, Kind, Op
 from simulator.hardware.cluster import Cluster
 
 _LAUNCHES_NOTHING = Cost(0.0, "launches nothing")
+_COUNTED = Cost(0.0, "the host counts this loop's trips")
+# A well-hidden step over its kernels' own times.
+_BUSY_STEP = 1.05
+# Power is told only if this share of the kernels' time has an energy.
+_LEAST_METERED = 0.9
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,20 @@ class Prices:
     # The model that prices what a plugin declines, and the plugins' share of all ops' time.
     base: str = ""
     plugin_share: float | None = None
+    machine: Machine = Machine()  # noqa: RUF009
+    # The load of the one program, if it sets the clock.
+    load: Load | None = None
+
+    def at_busy_clock(self) -> "Prices":
+        """At the clock of a step that hardly waits, which is what a scheduler should plan for."""
+        power, load = self.machine.power, self.load
+        if not (power and load):
+            return self
+        clock = power.clock_for(load, lambda each: load.kernels_us_at(each) * _BUSY_STEP)
+        known = {id(cost): cost for costs in self.costs.values() for cost in costs}
+        known = {key: cost.at_clock(clock) for key, cost in known.items()}
+        costs = {name: [known[id(cost)] for cost in its] for name, its in self.costs.items()}
+        return replace(self, costs=costs, machine=self.machine._replace(power=None), load=None)
 
 
 def price_graph(graph: Graph, cluster: Cluster, model: CostModel) -> Prices:
@@ -40,15 +60,42 @@ def price_graph(graph: Graph, cluster: Cluster, model: CostModel) -> Prices:
         costs, notes = price_trace(
             graph, cluster, model, lambda op: _checked(model.price(op, cluster), op, name), notes
         )
+    machine = getattr(model, "machine", None)
+    machine = machine if isinstance(machine, Machine) else Machine()
+    if machine.counts_trips:
+        costs = {**costs, **_unasked_conditions(graph)}
+    machine, load = _with_load(machine, graph, costs)
     if not plugins:
-        return Prices(name, costs, notes, base)
+        return Prices(name, costs, notes, base, None, machine, load)
     priced, ops, share = _plugins_part(graph, costs)
     rest = "its other rules" if base == name else base
     note = (
         f"The plugin {' and '.join(plugins)} priced {priced:,} of {ops:,} ops, {share:.1%} of the "
         f"time under {name}; {rest} priced the rest."
     )
-    return Prices(name, costs, (*notes, note), base, share)
+    return Prices(name, costs, (*notes, note), base, share, machine, load)
+
+
+def _unasked_conditions(graph: Graph) -> dict[str, list[Cost]]:
+    callers = (op for each in graph.computations.values() for op in each.callers)
+    counted = (op for op in callers if op.kind is Kind.LOOP and op.trips is not None)
+    conditions = (graph.computations[name] for op in counted for name in op.calls[1:])
+    return {
+        each.name: [_COUNTED] * len(each.ops)
+        for each in conditions
+        if not any(op.kind is Kind.START or op.given_us is not None for op in each.ops)
+    }
+
+
+def _with_load(
+    machine: Machine, graph: Graph, costs: Mapping[str, Sequence[Cost]]
+) -> tuple[Machine, Load | None]:
+    if not (machine.power and machine.power.sets_clock and len(graph.programs) == 1):
+        return machine, None
+    load = load_of(graph, costs, graph.programs[0])
+    if load.metered_us <= _LEAST_METERED * load.kernels_us:
+        return machine._replace(power=None), None
+    return machine, load
 
 
 def _plugins_part(graph: Graph, costs: Mapping[str, Sequence[Cost]]) -> tuple[int, int, float]:

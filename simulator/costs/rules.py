@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from simulator.costs.blocks import Block
 from simulator.costs.conditions import When
+from simulator.costs.machine import Machine
 from simulator.costs.model import Cost, CostModel, GraphDependent, LinkUse
 from simulator.graph import Collective, Graph, Kind, Op, Software
 from simulator.hardware.cluster import Cluster
@@ -86,6 +87,12 @@ class Rules:
             if self.rules[0].plugin == self.name and isinstance(last, Rules)
             else self.name
         )
+
+    @property
+    def machine(self) -> Machine | None:
+        """That of the first rule that prices kernels with their demands."""
+        found = (getattr(rule.model, "machine", None) for rule in self.rules if rule.keeps_demands)
+        return next((each for each in found if isinstance(each, Machine)), None)
 
     @property
     def by_work(self) -> bool:
@@ -177,6 +184,7 @@ def _in_turn(costs: list[Cost | None]) -> Cost | None:
             links=tuple(links.values()),
             sm_share=sum(share * each.sm_share for share, each in timed),
             memory_share=sum(share * each.memory_share for share, each in timed),
+            memory_joules=sum(each.memory_joules for _, each in timed),
         )
     guessed, from_plugin = any(p.guessed for p in parts), any(p.from_plugin for p in parts)
     return Cost(time_us, why, demands, guessed, from_plugin)

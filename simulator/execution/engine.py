@@ -3,6 +3,7 @@
 Each role has one process for its compute stream (rank.py) and one for each other stream
 (transfers.py). Transfers meet in the fabric, and share its links (links.py). Background
 transfers need no events (background.py), nor do roles that run in lockstep (lockstep.py).
+Under a power limit, the step is run until its clock is found (clock.py).
 """
 
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ import simpy
 from simulator.base import limits
 from simulator.base.errors import InputError
 from simulator.costs.prices import Prices
+from simulator.execution.clock import Plans, at_power_limit, run_races, set_clock, settle_costs
 from simulator.execution.folding import fold
 from simulator.execution.rank import Rank, World, too_long
 from simulator.execution.settings import ExecutionSettings
@@ -37,21 +39,55 @@ def execute(
     lockstep: bool = True,
 ) -> Timeline:
     """Run one step. Without `shortcuts`, every rank and transfer is simulated: the same, slower."""
-    graph, settings = schedule.graph, settings or ExecutionSettings()
+    settings = settings or ExecutionSettings()
+    devices = schedule.graph.devices
     for rank in settings.stragglers:
-        if rank >= graph.devices:
-            problem = f"there is no rank {rank}: the ranks are 0 to {graph.devices - 1}."
+        if rank >= devices:
+            problem = f"there is no rank {rank}: the ranks are 0 to {devices - 1}."
             raise InputError(problem, key=("execution", "stragglers", rank))
+    plans = plan_steps(schedule, prices, settings.comm_streams)
+
+    def run(clock: float, under: ExecutionSettings) -> Timeline:
+        if prices.load:
+            set_clock(plans, clock)
+        run_races(plans)
+        return _simulate(schedule, cluster, prices, under, plans, clock, shortcuts, lockstep)
+
+    if not (prices.machine.power and prices.load):
+        return run(1.0, settings)
+    # Stragglers and jitter are paces beside those of a calm step.
+    calm = ExecutionSettings(comm_streams=settings.comm_streams)
+    timeline = at_power_limit(
+        prices.machine.power, prices.load, prices.machine.dispatch_us, lambda each: run(each, calm)
+    )
+    if settings.stragglers or settings.jitter:
+        timeline = run(timeline.clock, settings)
+    settle_costs(plans, timeline.clock)
+    return timeline
+
+
+def _simulate(
+    schedule: Schedule,
+    cluster: Cluster,
+    prices: Prices,
+    settings: ExecutionSettings,
+    plans: Plans,
+    clock: float,
+    shortcuts: bool,
+    lockstep: bool,
+) -> Timeline:
+    graph = schedule.graph
     jitters_apart = settings.jitter > 0 and graph.devices <= _MOST_RANKS_APART
     folding = fold(graph, settings.stragglers, apart=jitters_apart or not shortcuts)
     env = simpy.Environment()
     world = World(
         Fabric(env, folding, one_program=len(graph.programs) == 1),
-        plan_steps(schedule, prices, settings.comm_streams),
+        plans,
         settings,
         folding.roles,
         shortcuts,
         shortcuts and lockstep and len(folding.roles) > len(graph.programs),
+        prices.machine.dispatch_us,
     )
     ranks = [Rank(world, number, role) for number, role in enumerate(folding.roles)]
     _check_length(graph, world, ranks)
@@ -66,7 +102,7 @@ def execute(
             f"Beyond {_MOST_RANKS_APART} GPUs, like ranks share their jitter, "
             "so the wait for the slowest of them is left out."
         )
-    return Timeline(schedule, cluster, prices, tuple(results), tuple(notes))
+    return Timeline(schedule, cluster, prices, tuple(results), tuple(notes), clock)
 
 
 @dataclass

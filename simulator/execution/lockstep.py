@@ -124,7 +124,7 @@ class Cohort:
             if step.kind is Kind.START:
                 columns = self.parties[id(step)]
                 begin = max(start.tolist()) if columns is None else start[columns].max(axis=1)
-                flight = step, begin, begin + step.time_us
+                flight = step, begin + step.delay_us, begin + step.delay_us + step.time_us
             if flight and (step.blocks or step.kind is Kind.DONE):
                 idle += np.maximum(flight[1] - start, 0.0)
                 clock, flight = np.maximum(start, flight[2]), None

@@ -42,6 +42,7 @@ class World:
     roles: Sequence[Role]
     shortcuts: bool
     lockstep: bool
+    dispatch_us: float
     lines: Lines = field(default_factory=dict)
     # By computation and role.
     cohorts: dict[tuple[str, int], "Cohort | None"] = field(default_factory=dict)
@@ -119,7 +120,10 @@ class Rank:
         return not used or all(self._background.is_free(each, self._clock_us) for each in used)
 
     def _main(self) -> Process:
+        if self._world.steps[self.role.program.entry]:
+            self._clock_us = self._host_us = self._world.dispatch_us
         frame = yield from self._run(self.role.program.entry)
+        frame.start_us = 0.0
         for transfer in [*self._streams.pending, *filter(None, [self._alone])]:
             self._tail.append((yield from self._wait(transfer)))
         for transfer in self._background.issued:
@@ -200,7 +204,9 @@ class Rank:
         if not taken:
             return time_us
         stretch = needs.stretch(1 - taken.sm_share, 1 - taken.memory_share)
-        return time_us + min(time_us, (alone.end_us - self._clock_us) / stretch) * (stretch - 1)
+        before_us = max(alone.start_us - self._clock_us, 0.0)
+        shared_us = min(time_us - before_us, (alone.end_us - self._clock_us - before_us) / stretch)
+        return time_us + max(shared_us, 0.0) * (stretch - 1)
 
     def _run_beside_transfers(self, left_us: float, needs: Demands) -> Process:
         env, streams = self._env, self._streams
@@ -254,8 +260,8 @@ class Rank:
             return False
         if world.fabric.meets_others(streams.role, step):
             return False
-        transfer.arrived_us = transfer.start_us = transfer.issued_us
-        transfer.end_us = transfer.issued_us + step.time_us
+        transfer.arrived_us = transfer.start_us = transfer.issued_us + step.delay_us
+        transfer.end_us = transfer.start_us + step.time_us
         self._alone = transfer
         return True
 

@@ -1,12 +1,15 @@
 """A scheduled computation, cut down to the ops that take time or wait for it."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import groupby
 
+from simulator.costs.machine import Machine
 from simulator.costs.model import Cost, Demands
 from simulator.costs.prices import Prices
 from simulator.graph import COLLECTIVE_STREAM, HOST_SYNC, Collective, Kind, Op, calls_made
+from simulator.graph.ops import SYNC_STREAM
 from simulator.scheduling.schedule import Schedule
 
 _LAUNCH_NOTHING = frozenset({Kind.PARAMETER, Kind.CONSTANT, Kind.TUPLE, Kind.ELEMENT, Kind.VIEW})
@@ -25,6 +28,8 @@ class Step:
     stream: str = ""
     # A start that the compute stream waits for at once.
     blocks: bool = False
+    # How long a start waits for SMs.
+    delay_us: float = 0.0
     # A start that no other transfer or kernel can notice.
     aside: bool = False
     # For a start or a done, the start's position; None if the pair is split across computations.
@@ -76,13 +81,55 @@ def plan_steps(schedule: Schedule, prices: Prices, comm_streams: int) -> dict[st
                     (work.kind.value, work.channel) if isinstance(work, Collective) else work
                 )
             steps.append(step)
-        if comm_streams > 1:
-            _spread_over_streams(steps, comm_streams)
+        _assign_streams_and_launches(steps, schedule, prices, comm_streams)
         if syncs:
             _find_what_the_host_awaits(syncs, steps)
         plans[name] = steps
     _set_aside(starts, len(schedule.graph.programs) > 1)
     return plans
+
+
+def _assign_streams_and_launches(
+    steps: Sequence[Step], schedule: Schedule, prices: Prices, comm_streams: int
+) -> None:
+    if schedule.keeps_sync_marks and schedule.graph.fingerprint:
+        _keep_sync_ones_apart(steps)
+    if prices.machine.command_buffer_kernels:
+        _launch_in_command_buffers(steps, prices.machine)
+    if comm_streams > 1:
+        _spread_over_streams(steps, comm_streams)
+
+
+def _keep_sync_ones_apart(steps: Sequence[Step]) -> None:
+    """XLA runs a synchronous collective on the compute stream, so it queues behind an async one
+    only if they share a communicator."""
+    in_flight: dict[int | None, object] = {}
+    for step in steps:
+        if step.kind is Kind.DONE:
+            in_flight.pop(step.pair, None)
+        elif step.stream == COLLECTIVE_STREAM and isinstance(work := step.op.work, Collective):
+            if not step.blocks:
+                in_flight[step.pair] = work.groups
+            elif step.op.sync and in_flight and work.groups not in in_flight.values():
+                step.stream = SYNC_STREAM
+
+
+def _launch_in_command_buffers(steps: Sequence[Step], machine: Machine) -> None:
+    """The host launches a run of kernels as one CUDA graph. Collectives and loops end a run."""
+    with_gap: dict[int, Cost] = {}
+    for is_buffered, run in groupby(
+        steps, lambda step: not step.calls and not isinstance(step.op.work, Collective)
+    ):
+        launched = [step for step in run if step.launch_us and step.op.host_us is None]
+        if is_buffered and len(launched) >= machine.command_buffer_kernels:
+            for step in launched[1:]:
+                step.launch_us = 0.0
+            del launched[1:]
+        for step in launched:
+            step.time_us += machine.launch_gap_us
+            if (key := id(step.cost)) not in with_gap:
+                with_gap[key] = replace(step.cost, time_us=step.time_us)
+            step.cost = with_gap[key]
 
 
 def _set_aside(starts: Sequence[Step], is_pipeline: bool) -> None:

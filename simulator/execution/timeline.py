@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from simulator.costs.machine import load_of
 from simulator.costs.model import Cost
 from simulator.costs.prices import Prices
 from simulator.execution.steps import Step
@@ -223,6 +224,8 @@ class Timeline:
     prices: Prices = field(repr=False)
     ranks: tuple[RankTimeline, ...] = field(repr=False)
     notes: tuple[str, ...] = ()
+    # Over the usual one, at which `prices` are.
+    clock: float = 1.0
 
     @cached_property
     def step_time_us(self) -> float:
@@ -241,6 +244,16 @@ class Timeline:
     @property
     def totals(self) -> Totals:
         return self._busiest[1]
+
+    @cached_property
+    def mean_watts(self) -> float | None:
+        """Of the busiest rank's GPU. None if the prices hold no energies."""
+        power, prices = self.prices.machine.power, self.prices
+        if not power or not self.step_time_us:
+            return None
+        load = prices.load or load_of(self.schedule.graph, prices.costs, self.busiest.program)
+        watts = power.idle_watts + power.joules(load, self.clock) / self.step_time_us * 1e6
+        return min(watts, power.limit_watts)
 
     @property
     def compute_us(self) -> float:

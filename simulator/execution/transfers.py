@@ -158,7 +158,10 @@ class Streams:
         while True:
             while queue:
                 transfer, meeting = queue.popleft()
-                transfer.arrived_us = max(self._env.now, transfer.issued_us)
+                delay_us = transfer.step.delay_us
+                transfer.arrived_us = max(self._env.now, transfer.issued_us + delay_us)
+                if delay_us and transfer.arrived_us > self._env.now:
+                    yield self._env.timeout(transfer.arrived_us - self._env.now)
                 self._fabric.arrive(meeting, self, transfer)
                 yield meeting.ended
             self._asleep[name] = self._env.event()

@@ -23,6 +23,7 @@ T = TypeVar("T")
 MAX_CACHE_BYTES = 512 << 20
 _VALUE_MODULES = (
     "simulator.graph.",
+    "simulator.costs.machine",
     "simulator.costs.model",
     "simulator.costs.prices",
     "simulator.scheduling.memory",

@@ -13,6 +13,8 @@ COLLECTIVE_STREAM = "collectives"
 # slices that it copies within the GPU's memory.
 SCALE_UP_STREAM = "scale-up"
 COPY_STREAM = "copies"
+# Where a timeline shows a synchronous collective that runs beside an async one.
+SYNC_STREAM = "sync collectives"
 # The opcode of a kernel at which the host waits for the work of its operands.
 HOST_SYNC = "host-sync"
 # The hints that hold the name of the op that a start runs, and its target if it is a custom call.

@@ -29,6 +29,10 @@ class Matmul:
     convolution: bool = False
     # The batch is experts' ragged rows in one grouped kernel; m is an expert's mean rows.
     grouped: bool = False
+    # How often a convolution's m × k matrix repeats each element of the image that it stands for.
+    im2col_repeats: float = 1.0
+    # A ragged dot that XLA runs as a dense one, on an input that is mostly zeros.
+    masked: bool = False
 
     @property
     def flops(self) -> int:
@@ -37,7 +41,7 @@ class Matmul:
     @property
     def moved_bytes(self) -> int:
         bits = (
-            self.m * self.k * dtype_bits(self.lhs_dtype)
+            int(self.m * self.k / self.im2col_repeats) * dtype_bits(self.lhs_dtype)
             + self.k * self.n * dtype_bits(self.rhs_dtype)
             + self.m * self.n * dtype_bits(self.out_dtype)
         )
@@ -99,7 +103,7 @@ class Read:
 
 @dataclass(frozen=True, slots=True)
 class FusionDetail:
-    """What XLA's roofline needs of a fusion beyond its totals."""
+    """What a fusion does beyond its totals. The first five are what XLA's roofline needs."""
 
     reads: tuple[Read, ...]
     # In XLA's own weights, where an add counts 3.
@@ -108,6 +112,14 @@ class FusionDetail:
     coalesced: bool = True
     # What XLA counts as written beyond the kernel's own: the rest of a scatter's result.
     extra_written_bytes: int = 0
+    # Its divisions and transcendental functions, which take many instructions each.
+    slow_flops: int = 0
+    # The elements that it reads or writes far from their neighbours.
+    strided_elements: int = 0
+    # A scatter's updates of under 32 bits, each of which is a loop of compare-and-swap.
+    narrow_atomics: int = 0
+    # In a Triton kernel, a thread's share of the rows that its reductions keep, as a softmax's.
+    held_elements: int = 0
 
 
 @dataclass(frozen=True, slots=True)

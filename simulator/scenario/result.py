@@ -25,7 +25,8 @@ from simulator.workloads.workload import Figure
 _KEYS = (
     *("scheduler", "estimator", "truth", "step_time_us", "estimator_step_time_us"),
     *("compute_us", "comm_us", "exposed_comm_us", "idle_us", "host_wait_us", "lower_bound_us"),
-    *("peak_memory_bytes", "fits", "guessed_share", "xla_release", "warnings"),
+    *("peak_memory_bytes", "fits", "guessed_share", "xla_release"),
+    *("mean_watts", "energy_joules", "clock_mhz", "warnings"),
 )
 
 
@@ -110,6 +111,20 @@ class Result(InNotebook):
         return self.timeline.totals.guessed_share
 
     @property
+    def mean_watts(self) -> float | None:
+        """Of one GPU. These three are None under a truth that knows no energies."""
+        return self.timeline.mean_watts
+
+    @property
+    def energy_joules(self) -> float | None:
+        return self.mean_watts and self.mean_watts * self.step_time_us / 1e6
+
+    @property
+    def clock_mhz(self) -> float | None:
+        power = self.timeline.prices.machine.power
+        return power.usual_mhz * self.timeline.clock if power and self.mean_watts else None
+
+    @property
     def xla_release(self) -> str:
         return release_of(self.timeline.schedule.graph).name
 
@@ -177,6 +192,7 @@ class Result(InNotebook):
                 format_bytes(self.peak_memory_bytes),
                 f"of {format_bytes(gpu.memory_bytes)}",
             ),
+            *self._power_rows(),
             ("resting on a guess", percent(self.guessed_share), ""),
             *[("XLA as in JAX", self.xla_release, self._why_this_release())]
             * self._shows_estimator,
@@ -191,6 +207,20 @@ class Result(InNotebook):
         if flags := self.scenario.flag_report:
             tables.append(Table("XLA flags", ("flag", "status", "why"), flags, text_columns=3))
         return tables
+
+    def _power_rows(self) -> list[tuple[str, str, str]]:
+        if not (watts := self.mean_watts):
+            return []
+        limit = f"of {self.timeline.cluster.gpu.power_watts:,.0f} W"
+        joules = self.energy_joules or 0.0
+        energy = f"{joules:,.0f} J" if joules >= 100 else f"{joules:.3g} J"
+        return [
+            (
+                "power a GPU",
+                f"{watts:,.0f} W",
+                f"{limit}; {energy} a step, at {self.clock_mhz:,.0f} MHz",
+            )
+        ]
 
     def _why_this_release(self) -> str:
         graph = self.timeline.schedule.graph

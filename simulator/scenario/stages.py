@@ -144,7 +144,8 @@ class Stages:
         def estimate(model: CostModelLike) -> CostEstimate:
             prices = self.prices(graph, cluster, model, as_estimator=True)
             return CostEstimate(
-                prices, lambda each: execute(each, cluster, prices, calm).step_time_us
+                prices.at_busy_clock(),
+                lambda each: execute(each, cluster, prices, calm).step_time_us,
             )
 
         def solve() -> Schedule:

@@ -3,7 +3,8 @@
 That differs from the peak of live bytes in three ways:
 
 - a loop fusion overwrites a like operand that nothing else still needs;
-- output buffer reuse: a temporary may take a result's buffer before that result is written;
+- output buffer reuse: a temporary may take a result's buffer before that result is written, and
+  if that buffer is a donated parameter's, after the parameter's last use;
 - the rest get fixed offsets in one heap, the largest first, which leaves gaps.
 """
 
@@ -40,7 +41,9 @@ def heap_bytes(graph: Graph, lifetimes: Mapping[str, Lifetimes]) -> int:
     spans, is_result = _all_spans(graph, lifetimes)
     temporaries = spans.only(~is_result & (spans.sizes > 0))
     largest_first = np.lexsort((temporaries.firsts - temporaries.lasts, -temporaries.sizes))
-    rest = _without_output_reuse(temporaries.only(largest_first), spans.only(is_result))
+    rest = _without_output_reuse(
+        temporaries.only(largest_first), _vacancies(lifetimes[graph.entry.name], spans)
+    )
     count = int(spans.lasts.max(initial=0)) + 2
     changes = np.bincount(rest.firsts, rest.sizes, count) - np.bincount(
         rest.lasts + 1, rest.sizes, count
@@ -74,6 +77,18 @@ def _all_spans(
         parts.append((sizes, begins[first], (begins + widths - 1)[last], is_result))
     sizes, firsts, lasts, is_result = map(np.concatenate, zip(*parts, strict=True))
     return _Spans(sizes, firsts, lasts), is_result
+
+
+def _vacancies(entry: Lifetimes, spans: _Spans) -> _Spans:
+    """Each result's buffer, with the moments in which it holds nothing. The entry's come first."""
+    buffers = entry.buffers
+    results = sorted(buffers.results - buffers.inputs)
+    sizes, firsts = spans.sizes[results], np.zeros(len(results), dtype=np.int64)
+    for index, result in enumerate(results):
+        if (donated := buffers.written_into.get(result)) is not None:
+            sizes[index], firsts[index] = buffers.sizes[donated], spans.lasts[donated] + 1
+    lasts = spans.firsts[results] - 1
+    return _Spans(sizes, firsts, lasts).only((sizes > 0) & (firsts <= lasts))
 
 
 def _overwrite(lifetimes: Lifetimes, sizes: list[int], first: list[int]) -> None:
@@ -110,7 +125,7 @@ def _without_output_reuse(temporaries: _Spans, results: _Spans) -> _Spans:
     worthwhile = results.sizes.sum() > temporaries.sizes.max(initial=0) / 100
     for index in small_enough if worthwhile else ():
         size, first, last = (column[index] for column in temporaries)
-        is_free = (results.sizes >= size) & (results.firsts > last)
+        is_free = (results.sizes >= size) & (results.firsts <= first) & (results.lasts >= last)
         is_free[homes[:count][(firsts[:count] <= last) & (lasts[:count] >= first)]] = False
         if is_free.any():
             homes[count], firsts[count], lasts[count] = is_free.argmax(), first, last

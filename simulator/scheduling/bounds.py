@@ -9,6 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
+from simulator.costs.machine import CLOCK_TOLERANCE, Load, Power
 from simulator.costs.prices import Prices
 from simulator.graph import (
     COLLECTIVE_STREAM,
@@ -20,6 +21,7 @@ from simulator.graph import (
     Op,
     calls_made,
 )
+from simulator.graph.ops import SYNC_STREAM
 from simulator.scheduling.relaxation import Jobs, by_paths_us, least_time_us
 from simulator.scheduling.stages import Stages, pinned_computations
 
@@ -46,7 +48,26 @@ def lower_bound_us(graph: Graph, prices: Prices, comm_streams: int = 1) -> float
     bound_us = max(max(each.time_us, *each.all_us.values(), 0.0) for each in entries)
     if pinned := pinned_computations(graph):
         bound_us = max(bound_us, _pipeline_us(graph, prices, comm_streams, least, pinned))
-    return bound_us * (1 - _ROUNDING)
+    power, dispatch_us = prices.machine.power, prices.machine.dispatch_us if bound_us else 0.0
+    if power and prices.load:
+        streams_us = [us for name, us in entries[0].all_us.items() if name != COMPUTE_STREAM]
+        bound_us = _at_any_clock(
+            bound_us, max(streams_us, default=0.0), power, prices.load, dispatch_us
+        )
+    return (bound_us + dispatch_us) * (1 - _ROUNDING)
+
+
+def _at_any_clock(
+    usual_us: float, stream_us: float, power: Power, load: Load, dispatch_us: float
+) -> float:
+    """Below some clock the kernels take longer than this, and above it their energy does."""
+
+    def least_us(clock: float) -> float:
+        kernels_us = load.kernels_us_at(clock)
+        return max(usual_us - max(load.kernels_us - kernels_us, 0.0), kernels_us, stream_us)
+
+    clock = power.clock_for(load, lambda each: least_us(each) + power.wait_credit * dispatch_us)
+    return least_us(min(clock * (1 + 2 * CLOCK_TOLERANCE), power.top_clock))
 
 
 def computation_bounds(graph: Graph, prices: Prices, comm_streams: int = 1) -> dict[str, Least]:
@@ -122,6 +143,9 @@ class _Builder:
         work_us = time_us / self._comm_streams if op.stream == COLLECTIVE_STREAM else time_us
         # A stream of its own, even under the compute stream's name.
         stream = f"{op.stream} transfers"
+        if op.sync and op.stream == COLLECTIVE_STREAM and self._graph.fingerprint:
+            # XLA runs it on the compute stream, where an async one may overlap it.
+            stream = SYNC_STREAM
         if not ends_inside:
             self.left_running_us[stream] += work_us
             return self.jobs.add(list(before))

@@ -159,7 +159,8 @@ def test_a_calibrated_model_gives_the_times_that_it_was_fitted_to(release):
         builder.matmul(name := f"{row['m']}x{row['n']}", **{key: int(row[key]) for key in "mnk"})
         # The file holds a formula's constants for these, and not the times.
         measured_us[name] = pytest.approx(float(row["time_us"]), rel=0.1)
-    spans = sim.run(builder.build(), {"truth": "calibrated.yaml"}).timeline.busiest.spans()
+    keys = {"truth": "calibrated.yaml", "truth.clocks": "sustained"}
+    spans = sim.run(builder.build(), keys).timeline.busiest.spans()
     prices_us = {span.op.name: span.cost.time_us for span in spans if not span.awaits}
     assert {name: prices_us[name] for name in measured_us} == measured_us
 

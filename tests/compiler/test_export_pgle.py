@@ -76,9 +76,20 @@ def test_a_final_module_names_every_transfer_as_the_scheduler_knew_it(release, t
     stem = BUILDS / release / "moe_scan_ep_in_node_2x8.h100_sxm.lhs_sol"
     times = {}
     for stage in ("before_lhs", "scheduled"):
-        export_target(f"{stem}.{stage}.hlo.gz", tmp_path / f"{stage}.pbtxt")
+        export_target(f"{stem}.{stage}.hlo.gz", tmp_path / f"{stage}.pbtxt", "xla")
         times[stage] = read_pgle(tmp_path / f"{stage}.pbtxt")
     starts = [op.name for op in read_hlo(f"{stem}.before_lhs.hlo.gz").ops() if op.kind == "start"]
     assert {n: times["scheduled"].get(n) for n in starts} == {
         n: times["before_lhs"][n] for n in starts
     }
+
+
+def test_collectives_are_stated_longer_where_that_hides_late_starts(tmp_path):
+    module = shared("data/gpu/mixtral_8x7b_bf16_2x8/lhs_sol.hlo.gz")
+    export = export_target(module, tmp_path / "p.pbtxt")
+    assert 1 < export.slack <= 1.5
+    steps_us = [
+        run(module, {"scheduler": "lhs", "estimator": each}).step_time_us
+        for each in (str(export.path), "hardware")
+    ]
+    assert steps_us[0] < 0.995 * steps_us[1]

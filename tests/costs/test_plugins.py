@@ -67,7 +67,8 @@ def test_the_command_line_loads_a_file_and_reports_its_share(tmp_path):
     gathers = lhsim("inspect", "fsdp_layer", "--json").json["collectives"]["all-gather"]
     gathers_us = 1000 * gathers["count"]
     share = gathers_us / (result["compute_us"] + result["comm_us"])
-    assert result["truth_plugin_share"] == pytest.approx(share, rel=0.05)
+    # The share is of prices at the usual clock, and this step waits so much that it clocks higher.
+    assert share * 0.85 < result["truth_plugin_share"] < share
     compared = lhsim("compare", "fsdp_layer", "--estimators", "xla,gathers", "--plugin", path)
     assert "The plugin gathers priced" in compared.err
 

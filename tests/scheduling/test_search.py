@@ -86,7 +86,8 @@ class Timed:
         if not op.does_work:
             return None
         share = len(op.name) % 2 * 0.4 + ord(op.name[-1]) % 5 / 10
-        demands = Demands(sm_share=share, memory_share=0.9 - share) if self.contends else None
+        race = {"waves": share * 5 // 1.5} if op.kind is Kind.KERNEL else {"race_odds": 0.4}
+        demands = Demands(0, (), share, 0.9 - share, **race) if self.contends else None
         return Cost(
             float(op.label) * (self.kernel_scale if op.kind is Kind.KERNEL else 1), "", demands
         )

@@ -78,7 +78,8 @@ def constants_of(job: Job, values: Mapping[str, float]) -> Constants:
 
 def simulate(job: Job, constants: Constants, **efficiencies: Any) -> Timeline:
     """As a scenario runs the job, but under these constants."""
-    model = InSoftware(Hardware(**efficiencies), partial(overhead, job.software, constants))
+    alone = Hardware(clocks="sustained", **efficiencies)
+    model = InSoftware(alone, partial(overhead, job.software, constants))
     schedule = _schedule(job)
     return execute(schedule, job.cluster, price_graph(schedule.graph, job.cluster, model))
 

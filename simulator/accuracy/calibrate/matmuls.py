@@ -14,6 +14,7 @@ from simulator.accuracy.fitting.kernels import (
 )
 from simulator.costs.hardware.kernels.matmul import MatmulConstants, input_bits, matmul_family
 from simulator.costs.hardware.kernels.pricing import Kernels
+from simulator.costs.hardware.step_constants import fitted
 from simulator.formats.measurements.records import MatmulTime
 from simulator.hardware.gpu import Gpu
 
@@ -30,7 +31,7 @@ def beats_peak(time: MatmulTime, gpu: Gpu) -> bool:
 
 def calibrate_matmuls(rows: Sequence[Timed], gpu: Gpu) -> tuple[dict[str, Any], list[Point]]:
     """Fitted at the clocks that pricing uses, so that a measured matmul keeps its time."""
-    kernels = Kernels(gpu, 1.0, True, {})
+    kernels = Kernels(gpu, 1.0, "sustained", {}, fitted())
     by_family = defaultdict(list)
     for row in rows:
         by_family[matmul_family(row[1].work)].append(row)

@@ -33,7 +33,7 @@ _UNITS_US = {"s": 1e6, "ms": 1e3, "us": 1.0}
 # The benchmark draws each length from a normal of this deviation, in tokens.
 _DEVIATION = 10
 _USUAL_MODEL, _USUAL_GPU = "bert-base", "t4"
-_TRUTH = Hardware()
+_TRUTH = Hardware(clocks="sustained")
 
 
 class Trial(NamedTuple):

@@ -13,10 +13,11 @@ from simulator.scenario.overrides import Overrides, anchor_paths, apply_override
 from simulator.scenario.scenario import Target
 
 # Each has a module of its name here, with a function `validate_<name>`.
-_SUITES = ("training", "collectives", "xla", "mlperf", "bettertransformer")
+_SUITES = ("training", "collectives", "xla", "gpu", "mlperf", "bettertransformer")
 # What tells a suite's files from those of the suites after it.
 _MARKS = {
     "xla": r'"modules"\s*:',
+    "gpu": r"^(?=.*\bmodule\b).*\bstep",
     "mlperf": r'"submission(\.scenario)?"|\A\s*\[\s*[{\]]|\bround\b.*\baccelerators\b',
     "bettertransformer": r"pad.percent",
     "training": r"\bglobal.batch\b",
@@ -73,7 +74,7 @@ def _arguments(suite: str, overrides: Overrides) -> Mapping[str, Any]:
     """What a suite makes of `--set`."""
     if not overrides:
         return {}
-    if suite in ("training", "bettertransformer"):
+    if suite in ("training", "gpu", "bettertransformer"):
         return {"overrides": overrides}
     if suite != "collectives":
         raise InputError(f"the {suite} suite takes no --set: its file gives every setting.")

@@ -1,6 +1,6 @@
 """The cost model itself: it hands each kind of work to the part that prices it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -12,9 +12,25 @@ from simulator.costs.hardware.calibration import Calibration
 from simulator.costs.hardware.collectives.performance_model import bundled_model
 from simulator.costs.hardware.collectives.pricing import Collectives
 from simulator.costs.hardware.kernels.pricing import Kernels
+from simulator.costs.hardware.step_constants import StepConstants, fitted
+from simulator.costs.machine import Machine
 from simulator.costs.model import Cost, CostModel
-from simulator.graph import Attention, Collective, Graph, HostCopy, Kernel, Matmul, Op, Software
+from simulator.graph import (
+    Attention,
+    Collective,
+    Graph,
+    HostCopy,
+    Kernel,
+    Matmul,
+    Op,
+    Software,
+    Stage,
+)
+from simulator.graph.buffers import buffers_of, is_compiled
 from simulator.hardware.cluster import Cluster
+
+# The default of XLA's xla_gpu_graph_min_graph_size.
+_COMMAND_BUFFER_KERNELS = 5
 
 
 class Hardware(Spec):
@@ -27,9 +43,14 @@ class Hardware(Spec):
     compute_efficiency: float = Field(default=1.0, ge=1e-3, le=1e3)
     network_efficiency: float = Field(default=1.0, ge=1e-3, le=1e3)
     host_efficiency: float = Field(default=1.0, ge=1e-3, le=1e3)
-    # A step runs at the power limit. A kernel timed alone ends before the clock drops.
-    clocks: Literal["sustained", "boost"] = "sustained"
+    # Set by the step's mean power; that of a long loop of matmuls; or that of a short benchmark.
+    clocks: Literal["dynamic", "sustained", "boost"] = "dynamic"
+    # False if steps are queued back to back, which hides the dispatch of a compiled module.
+    dispatch: bool = True
     calibration: Calibration | None = None
+
+    def step_constants(self) -> StepConstants:
+        return fitted()
 
     def price(self, op: Op, cluster: Cluster) -> Cost | None:
         if not op.does_work:
@@ -40,7 +61,7 @@ class Hardware(Spec):
         return replace(cost, demands=replace(cost.demands, host_slowdown=1 / self.host_efficiency))
 
     def _on_the_gpu(self, op: Op, cluster: Cluster) -> Cost:
-        kernels, collectives, _ = _parts(self, cluster)
+        kernels, collectives = _parts(self, cluster)[:2]
         match op.work:
             case Matmul():
                 return kernels.matmul(op.work)
@@ -74,19 +95,50 @@ class Hardware(Spec):
                 "Collectives over PCIe follow one L40S host, whose GPUs share a slow path through "
                 "the CPU. Hosts differ severalfold: `lhsim calibrate` takes your own times."
             )
-        return _in_software(self, cluster, graph.software), tuple(notes)
+        if graph.measured_on is not None:
+            return self, tuple(notes)
+        if graph.software.stack:
+            return _in_software(self, cluster, graph.software), tuple(notes)
+        return _OnGraph(self, self._machine(graph, cluster)), tuple(notes)
+
+    def _machine(self, graph: Graph, cluster: Cluster) -> Machine:
+        power = _parts(self, cluster).kernels.power if self.clocks != "boost" else None
+        power = power and power._replace(sets_clock=self.clocks == "dynamic")
+        if graph.stage is Stage.UNOPTIMISED or not is_compiled(graph):
+            return Machine(power)
+        runtime, buffers = self.step_constants().runtime, buffers_of(graph)[graph.entry.name]
+        host_us = runtime.dispatch_us + runtime.buffer_us * len(buffers.inputs | buffers.results)
+        dispatch_us = host_us / self.host_efficiency if self.dispatch else 0.0
+        return Machine(power, dispatch_us, _COMMAND_BUFFER_KERNELS, runtime.launch_gap_us, True)
+
+
+@dataclass(frozen=True)
+class _OnGraph:
+    by_work: ClassVar[bool] = True
+
+    model: Hardware
+    machine: Machine
+
+    def price(self, op: Op, cluster: Cluster) -> Cost | None:
+        return self.model.price(op, cluster)
 
 
 def _in_software(model: Hardware, cluster: Cluster, software: Software) -> CostModel:
-    if not software.stack:
-        return model
+    """A stack's fitted constants already hold the clocks and the late starts of real jobs."""
     from simulator.costs.hardware.software import inference, training
     from simulator.costs.hardware.software.overhead import InSoftware
 
-    overhead_of = partial(training.fitted_overhead, software)
-    if software.stack in inference.STACKS:
-        overhead_of = partial(inference.overhead, software, inference.fitted_pytorch())
-    return _parts(model, cluster).stacks.setdefault(software, InSoftware(model, overhead_of))
+    stacks = _parts(model, cluster).stacks
+    if software not in stacks:
+        overhead_of = partial(training.fitted_overhead, software)
+        if software.stack in inference.STACKS:
+            overhead_of = partial(inference.overhead, software, inference.fitted_pytorch())
+        if model.clocks == "dynamic":
+            model = model.model_copy(update={"clocks": "sustained"})
+        power = _parts(model, cluster).kernels.power if model.clocks != "boost" else None
+        machine = Machine(power and power._replace(sets_clock=False))
+        stacks[software] = InSoftware(model, overhead_of, machine)
+    return stacks[software]
 
 
 class _Parts(NamedTuple):
@@ -122,9 +174,10 @@ def _prepare(model: Hardware, cluster: Cluster) -> _Parts:
             own.cluster_for_collectives(cluster),
             own.performance_model,
         )
-    sustained = model.clocks == "sustained"
-    return _Parts(
-        Kernels(gpu, model.compute_efficiency, sustained, own.matmuls if own else {}),
-        Collectives(cluster, model.network_efficiency, nccl),
-        {},
+    steps = model.step_constants()
+    kernels = Kernels(
+        gpu, model.compute_efficiency, model.clocks, own.matmuls if own else {}, steps
     )
+    race_odds, memory_watts = min(steps.runtime.race_odds, 1.0), kernels.draw.memory_watts
+    collectives = Collectives(cluster, model.network_efficiency, nccl, race_odds, memory_watts)
+    return _Parts(kernels, collectives, {})

@@ -129,7 +129,7 @@ class Kernels:
         if len(block.parameters()) != len(caller.operands):
             counts = f"{len(caller.operands)} operands, but {block.name} takes"
             raise InputError(f"it has {counts} {len(block.parameters())}.")
-        kernel, aliases = fused_kernel(block, caller.fusion_kind, self._reducer)
+        kernel, aliases = fused_kernel(block, caller.fusion_kind, self._reducer, caller.config)
         heavy = [
             op
             for each in block.instructions

@@ -25,6 +25,7 @@ from simulator.graph import (
     HostCopy,
     Kernel,
     Kind,
+    Matmul,
     Op,
     Shape,
     Work,
@@ -41,6 +42,7 @@ from simulator.graph.ops import (
 _OWN_PAIRS = ("all-reduce", "all-gather", "collective-permute", "copy", "send", "recv")
 _SAME_BUFFER = (Alias((), 0),)
 _CALLERS = {"while": Kind.LOOP, "call": Kind.CALL, "conditional": Kind.CONDITIONAL}
+_RAGGED_DOT = ("ragged_dot_general", "ragged_dot")
 _MISFITS = (IndexError, ValueError, OverflowError, ZeroDivisionError)
 
 
@@ -105,6 +107,8 @@ class Lowering:
         elif not (opcode in _CALLERS or is_start(each) or opcode.endswith(("-done", "-update"))):
             work, aliases = self._kernels.effect(each)
             target = each.target
+        if isinstance(work, Matmul) and not work.grouped and each.label.endswith(_RAGGED_DOT):
+            work = replace(work, masked=True)
         # Positional, since this line runs for every op.
         op = Op(
             each.name, kind, operands, each.shape, work, opcode, target, each.label, after, aliases,

@@ -134,9 +134,9 @@ def _transformer_engine_grouped(op: Instruction) -> Matmul | None:
 def _convolution(op: Instruction) -> Matmul:
     """Each output position times the whole kernel. cuDNN's backward calls swap the roles."""
     first, second, result = op.operands[0].shape, op.operands[1].shape, first_array(op.shape)
-    kernel, output = second, result
+    image, kernel, output = first, second, result
     if op.target.endswith("BackwardInput"):
-        output = first
+        image, output = result, first
     elif op.target.endswith("BackwardFilter"):
         kernel, output = result, second
     kernel_labels = op.attributes.get("dim_labels", "").partition("_")[2].partition("-")[0]
@@ -148,4 +148,6 @@ def _convolution(op: Instruction) -> Matmul:
     holes = max(math.prod(integers(dilation)), 1)
     m, n, k = output.elements // features, features // groups, kernel.elements // features
     dtypes = first.dtype, second.dtype, result.dtype
-    return Matmul(-(-m // holes), n, k, groups, *dtypes, convolution=True)
+    m = -(-m // holes)
+    repeats = max(m * k * groups / max(image.elements, 1), 1.0)
+    return Matmul(m, n, k, groups, *dtypes, convolution=True, im2col_repeats=repeats)

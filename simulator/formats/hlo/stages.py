@@ -3,6 +3,7 @@
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable
+from pathlib import Path
 
 from simulator.base.errors import InputError
 from simulator.formats.hlo.module import Module
@@ -113,6 +114,9 @@ def compiled_stage(module: Module, computations: Iterable[Computation]) -> Stage
             if _is_collective(ops[start]) and not ops[start].sync and done == start + 1:
                 return Stage.UNSCHEDULED
         starts += [op for op in ops if op.kind is Kind.START]
+    if "before" not in Path(module.source).name:
+        # Copies bear no such marks, and only a dump's name tells that it is not the final module.
+        starts = [op for op in starts if isinstance(op.work, Collective)]
     return Stage.FINAL if not starts or any(op.sync for op in starts) else Stage.UNSCHEDULED
 
 

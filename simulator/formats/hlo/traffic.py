@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from simulator.formats.hlo.instructions import Block, Instruction
 from simulator.formats.hlo.opcodes import DEFAULT_WEIGHT, ELEMENTWISE, WEIGHTS
+from simulator.formats.hlo.scanning import config_value, integers
 from simulator.formats.hlo.shapes import first_array, minor_to_major
 from simulator.graph import Alias, FusionDetail, Kernel, Read, Shape, ShapePath, dtype_bits
 
@@ -17,12 +18,17 @@ Reducers = Callable[[Instruction], Block]
 
 _SAME_INDEX = ELEMENTWISE | {"tuple", "get-tuple-element"}
 _IN_PLACE = ("dynamic-update-slice", "scatter")
+_SLOW = {"divide", "remainder", "sqrt", "rsqrt", "cbrt", "power", "sine", "cosine", "tan", "atan2"}
+_SLOW |= {"exponential", "exponential-minus-one", "log", "log-plus-one", "logistic", "tanh", "erf"}
+_WARP = 32
 _MAX_USES = 1e15
 # XLA's transpose kernel wants both swapped extents this large, or half that with this area.
 _TILE_EDGE, _TILE_AREA = 16, 256
 
 
-def fused_kernel(block: Block, kind: str, reducer: Reducers) -> tuple[Kernel, tuple[Alias, ...]]:
+def fused_kernel(
+    block: Block, kind: str, reducer: Reducers, config: str = ""
+) -> tuple[Kernel, tuple[Alias, ...]]:
     """The kernel of a fusion's body, and the results that it writes in place."""
     results = _results(block.root)
     in_place = {op for _, op in results if op.opcode in _IN_PLACE}
@@ -47,18 +53,30 @@ def fused_kernel(block: Block, kind: str, reducer: Reducers) -> tuple[Kernel, tu
                 spared_bytes += buffer.shape.size_bytes - touched
             output = (*path, index) if op.shape.is_tuple else path
             aliases.append(Alias(output, int(source.literal), within))
-    flops = weighted = 0.0
+    flops = weighted = slow = 0.0
     for op in block.instructions:
         if op.operands and uses[op]:
             own, own_weighted = _flops(op, reducer)
             flops += own * min(uses[op], 1)
             weighted += own_weighted * uses[op]
+            slow += own * min(uses[op], 1) * (op.opcode in _SLOW)
     reads = tuple(
         Read(each.shape.size_bytes, dtype_bits(first_array(each.shape).dtype) / 8, uses[each])
         for each in parameters
     )
     threads = _threads(block, results, kind)
-    detail = FusionDetail(reads, weighted, threads, _coalesced(block), spared_bytes)
+    strided, is_coalesced = _strided(block)
+    detail = FusionDetail(
+        reads,
+        weighted,
+        threads,
+        is_coalesced,
+        spared_bytes,
+        slow_flops=round(slow),
+        strided_elements=round(sum(op.shape.elements * min(uses[op], 1) for op in strided)),
+        narrow_atomics=sum(map(_narrow_atomics, in_place)),
+        held_elements=_held_elements(block, config) if kind == "kCustom" else 0,
+    )
     kernel = Kernel(round(sum(read_bytes.values())), written_bytes, round(flops), detail)
     return kernel, tuple(aliases)
 
@@ -185,8 +203,26 @@ def moves_nothing(op: Instruction) -> bool:
     return physical_order(op) == [axis for axis in minor_to_major(source) if source.dims[axis] > 1]
 
 
-def _coalesced(block: Block) -> bool:
-    """Not if a transpose changes the innermost dimension, unless it gets a tiled kernel."""
+def _held_elements(block: Block, config: str) -> int:
+    tile, warps = (integers(config_value(config, key)) for key in ("sizes", "num_warps"))
+    if not (tile and warps):
+        return 0
+    reduced = sum(
+        op.operands[0].shape.elements for op in block.instructions if op.opcode == "reduce"
+    )
+    blocks = max(first_array(block.root.shape).elements / max(math.prod(tile), 1), 1)
+    return round(reduced / blocks / (_WARP * max(warps[0], 1)))
+
+
+def _narrow_atomics(op: Instruction) -> int:
+    if op.opcode != "scatter" or op.attributes.get("unique_indices") == "true":
+        return 0
+    return sum(each.shape.elements for _, each in _updates(op) if dtype_bits(each.shape.dtype) < 32)
+
+
+def _strided(block: Block) -> tuple[list[Instruction], bool]:
+    """The transposes that change the innermost dimension with no tiles to do it in, and whether
+    XLA takes the fusion as coalesced: it does if any is tiled. Only like ones share the tiles."""
     strided = [
         op
         for op in block.instructions
@@ -194,10 +230,11 @@ def _coalesced(block: Block) -> bool:
         and physical_order(op)[:1] not in ([], [_innermost(op.operands[0].shape)])
         and not _is_generated(op.operands[0])
     ]
-    if not strided:
-        return True
-    heroes = _heroes(block)
-    return any(op in heroes and _is_tiled(op) for op in strided)
+    heroes = _heroes(block) if strided else ()
+    tiled = next((op for op in reversed(strided) if op in heroes and _is_tiled(op)), None)
+    if tiled is None:
+        return strided, not strided
+    return [op for op in strided if op not in heroes or op.shape.dims != tiled.shape.dims], True
 
 
 def _is_generated(op: Instruction) -> bool:

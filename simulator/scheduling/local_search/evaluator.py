@@ -1,8 +1,8 @@
 """The time of an order, in one flat loop.
 
 A property test holds it equal to the engine for one program whose pairs each lie in one
-computation. It follows the engine in slowing kernels beside transfers. It leaves out the host's
-launch rate and the sharing of links, so the engine has the last word on what search finds.
+computation. It follows the engine in late starts, and in slowing kernels beside transfers. It
+leaves out the host, the clock and the sharing of links, so the engine has the last word.
 """
 
 from collections import defaultdict
@@ -45,6 +45,9 @@ class Evaluator:
         self.demands = [
             c.demands if op.does_work else None for op, c in zip(tasks.ops, own, strict=True)
         ]
+        # The starts that may lose a race for SMs, and the kernels that they may lose it to.
+        self.racers = {t for t, d in enumerate(self.demands) if d and d.race_odds} - tasks.blocking
+        self.rivals = {t for t, d in enumerate(self.demands) if d and d.waves}
         self.serial_us: float = sum(self.times_us)
         self.settled_us: float = 0.0
         self._calls: dict[int, list[tuple[Evaluator, int]]] = {}
@@ -73,7 +76,7 @@ class Evaluator:
         clock_us, transfers = machine.clock_us, machine.transfers
         ends_us: dict[int, float] = {}
         holders: dict[int, int] = {}
-        for task in order:
+        for place, task in enumerate(order):
             sort = sorts[task]
             if not sort:
                 if transfers and (needs := demands[task]):
@@ -87,7 +90,8 @@ class Evaluator:
                     holders = {number: each for number, each in holders.items() if each != start}
             elif sort is Sort.START:
                 stream = self._stream(task, holders)
-                begin_us = max(clock_us, machine.free_us.get(stream, 0.0))
+                delay_us = self._delay_us(order, place) if task in self.racers else 0.0
+                begin_us = max(clock_us + delay_us, machine.free_us.get(stream, 0.0))
                 end_us = ends_us[task] = machine.free_us[stream] = begin_us + times_us[task]
                 if (takes := demands[task]) and (takes.sm_share or takes.memory_share):
                     transfers.append((begin_us, end_us, takes.sm_share, takes.memory_share))
@@ -99,6 +103,32 @@ class Evaluator:
                     callee._repeat(times, machine)
                 clock_us = machine.clock_us
         machine.clock_us = clock_us
+
+    def _delay_us(self, order: Sequence[int], place: int) -> float:
+        tasks, times_us, start = self._tasks, self.times_us, order[place]
+        rival, cover_us, done = None, 0.0, tasks.mate[start]
+        for later in map(order.__getitem__, range(place + 1, len(order))):
+            if not (sort := tasks.sorts[later]):
+                if rival is None and tasks.ops[later].does_work:
+                    if later not in self.rivals:
+                        return 0.0
+                    rival = later
+                cover_us += times_us[later]
+                if rival is not None and cover_us > times_us[start] + times_us[rival]:
+                    break
+            elif (
+                sort is Sort.CALL
+                or later == done
+                or (sort is Sort.START and later in tasks.blocking)
+            ):
+                break
+        if (
+            rival is None
+            or not (takes := self.demands[start])
+            or not (needs := self.demands[rival])
+        ):
+            return 0.0
+        return takes.late_start_us(times_us[start], needs, times_us[rival], cover_us)
 
     def _stream(self, start: int, holders: dict[int, int]) -> object:
         """A collective takes the first stream that is free, else the one held longest."""

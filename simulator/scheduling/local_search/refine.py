@@ -11,6 +11,7 @@ from enum import Enum, auto
 from random import Random
 
 from simulator.scheduling.local_search.footprint import Footprint
+from simulator.scheduling.local_search.head_start import with_head_starts
 from simulator.scheduling.local_search.nudge import nudge
 from simulator.scheduling.local_search.repack import Repacker, Tactic
 from simulator.scheduling.local_search.rewrite import Part
@@ -42,6 +43,7 @@ class Refiner:
         self._tasks, self._evaluators, self._order = tasks, evaluators, list(order)
         self._footprint = Footprint(tasks, part.buffers, part.callee_peaks, order)
         self._most_bytes, self._slots = part.allowance
+        self._has_races = bool(evaluators[0].racers and evaluators[0].rivals)
         self._random, self._pairs = random, len(tasks.mate) // 2
         self._repackers = [Repacker(tasks, e.packing_times_us(), comm_streams) for e in evaluators]
         self._first_us = [each.time_us(order) for each in evaluators]
@@ -56,6 +58,8 @@ class Refiner:
         for first, end in list(self._runs(self._random.choice(_RUN_LENGTHS))):
             allowance = -warmth * math.log(1 - self._random.random())
             new = self._repacked(self._order[first:end])
+            if new is not None and self._has_races:
+                new = with_head_starts(self._tasks, self._evaluators[0], new)
             if new is not None and self._try(new, first, allowance) is _Outcome.TOO_LARGE:
                 self._nudge(first, end, allowance)
         return self._keep_if_best()

@@ -69,7 +69,9 @@ class Pool:
         from loky import ProcessPoolExecutor
 
         start = {"initializer": _start_worker, "initargs": (os.getpid(),)}
-        executor: Executor = ProcessPoolExecutor(self.size, env=_ONE_THREAD, **start)
+        # A worker keeps graphs for its next points, which loky would take for a leak.
+        env = _ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
+        executor: Executor = ProcessPoolExecutor(self.size, env=env, **start)
         return executor
 
     def _is_death(self, error: BaseException) -> bool:

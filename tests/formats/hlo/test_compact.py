@@ -67,7 +67,9 @@ def test_both_spellings_give_one_result(texts, scheduler):
 def test_a_real_dump_runs_as_its_longhand_does(row):
     assert "#" in read_text(BUILDS / row["compact"])
     longhand, compact = (sim.compare(BUILDS / row[key], ["xla"]) for key in ("path", "compact"))
-    assert compact.to_dict() == longhand.to_dict()
+    for ours, theirs in zip(compact.to_dict()["rows"], longhand.to_dict()["rows"], strict=True):
+        assert ours.pop("peak_memory_bytes") == pytest.approx(theirs.pop("peak_memory_bytes"))
+        assert ours == theirs
 
 
 def test_the_reference_dump_runs_as_its_longhand_does():

@@ -11,9 +11,6 @@ from simulator.hardware.cluster import Cluster
 
 # XLA's time on the host for each collective.
 _LAUNCH_US = 8.0
-# Compute beside a collective loses this many times the share of SMs that it holds, since a
-# kernel sized for every SM needs a further wave. docs/hardware.md has the measurements.
-_SM_INTERFERENCE = 1.3
 # NCCL drops channels until each has this much: 512 threads with 64 bytes each.
 _BYTES_PER_CHANNEL = 32 << 10
 # Each byte sent is read from memory here, and written to it at the other end.
@@ -36,7 +33,15 @@ def case_of(work: Collective, cluster: Cluster) -> Case:
 
 
 class Collectives:
-    def __init__(self, cluster: Cluster, efficiency: float, nccl: PerformanceModel) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        efficiency: float,
+        nccl: PerformanceModel,
+        race_odds: float = 0.0,
+        memory_watts: float = 0.0,
+    ) -> None:
+        self._race_odds, self._memory_watts = race_odds, memory_watts
         self._cluster = cluster
         self._efficiency = efficiency
         self._nccl = nccl
@@ -58,14 +63,17 @@ class Collectives:
         spare_us = time_us - max(link.busy_us for link in links)
         channels = min(route.channels, size_bytes // _BYTES_PER_CHANNEL + 1)
         sent_bytes = size_bytes * (route.traffic.local + route.traffic.nic)
+        memory_share = min(
+            _MEMORY_PASSES * sent_bytes / time_us * 1e6 / gpu.memory_bytes_per_s, 0.5
+        )
         demands = Demands(
             latency_us=min(route.start_us + route.hops_us, spare_us),
             links=links,
-            sm_share=min(_SM_INTERFERENCE * channels / gpu.sms, 0.5),
-            memory_share=min(
-                _MEMORY_PASSES * sent_bytes / time_us * 1e6 / gpu.memory_bytes_per_s, 0.5
-            ),
+            sm_share=min(channels / gpu.sms, 0.5),
+            memory_share=memory_share,
             launch_us=_LAUNCH_US,
+            race_odds=self._race_odds if channels else 0.0,
+            memory_joules=self._memory_watts * memory_share * time_us / 1e6,
         )
         guessed = work.backend not in ("", "nccl", *_BACKENDS)
         where = span.link if span.at.domains == 1 else f"{span.at.domains} domains"

@@ -47,13 +47,20 @@ def matmul_family(work: Matmul) -> str:
 
 
 def time_matmul(work: Matmul, chip: Chip, c: MatmulConstants) -> Timing:
-    if max(work.m, work.n) < _SMALLEST_TILE:
+    if max(work.m, work.n) < _SMALLEST_TILE or (work.convolution and work.n == 1):
         # Too small for the matrix units, however many there are.
         compute_us, occupancy = work.flops / chip.vector_flops_per_us, 1.0
     else:
         compute_us, occupancy = _best_tiling(work, chip, c)
     memory_us = work.moved_bytes / (chip.bytes_per_us * c.memory_efficiency)
     return Timing(c.floor_us + blend(compute_us, memory_us, c.overlap), compute_us, occupancy)
+
+
+def waves_of(work: Matmul, chip: Chip) -> float:
+    """In the largest tiles, which a library takes if they about fill the GPU. Else 0."""
+    (rows, columns), short, long = _TILES[1], min(work.m, work.n), max(work.m, work.n)
+    waves = work.batch * (-short // rows) * (-long // columns) / chip.sms
+    return waves if short >= rows and waves > 0.5 else 0.0
 
 
 def _best_tiling(work: Matmul, chip: Chip, c: MatmulConstants) -> tuple[float, float]:

@@ -14,8 +14,16 @@ from simulator.costs.hardware.kernels.attention import (
     time_decode,
 )
 from simulator.costs.hardware.kernels.chip import Timing, blend, chip_of, clock_beside
+from simulator.costs.hardware.kernels.fusion import time_fusion
 from simulator.costs.hardware.kernels.grid import Grid
-from simulator.costs.hardware.kernels.matmul import MatmulConstants, matmul_family, time_matmul
+from simulator.costs.hardware.kernels.matmul import (
+    MatmulConstants,
+    matmul_family,
+    time_matmul,
+    waves_of,
+)
+from simulator.costs.hardware.power import power_of, usual_clock
+from simulator.costs.hardware.step_constants import StepConstants
 from simulator.costs.model import Cost, Demands
 from simulator.graph import Attention, Kernel, Matmul, dtype_bits
 from simulator.hardware.gpu import Gpu
@@ -26,6 +34,8 @@ LAUNCH_US = 3.0
 _FLASH1_SLOWDOWN = 1.9
 # A kernel that only streams keeps its speed on this share of the SMs.
 _STREAMING_SMS = 0.75
+# Multiplying zeros switches few transistors. That it halves the draw is an assumption.
+_MASKED_DRAW = 0.5
 # A family that a GPU's measurements lack takes the constants of the next.
 _STAND_INS = {
     "fp4": "fp8-block",
@@ -66,17 +76,28 @@ class Kernels:
         self,
         gpu: Gpu,
         efficiency: float,
-        sustained: bool,
+        clocks: str,
         own: Mapping[str, Mapping[str, float]],
+        steps: StepConstants,
     ) -> None:
         """`own` holds a user's fitted constants, by family."""
         self.relative = stored.nearest_measured(gpu)
         data = stored.load(stored.constants_path(self.relative.name))
         clock = clock_beside(gpu, self.relative)
+        usual = data["kernels"]["bf16"]["flops_efficiency"] * data["sustained_clock"]
         if gpu.sustained_bf16_tflops:
-            usual = data["kernels"]["bf16"]["flops_efficiency"] * data["sustained_clock"]
             clock = gpu.sustained_bf16_tflops / stored.stock_of(gpu).bf16_tflops / usual
-        self.chip = chip_of(gpu, clock * (data["sustained_clock"] if sustained else 1.0))
+        self.chip = chip_of(gpu, clock * (1.0 if clocks == "boost" else data["sustained_clock"]))
+        share = usual_clock(gpu, clock * usual * gpu.bf16_tflops * 1e6, steps.power)
+        self.power, self.draw = power_of(gpu, share, steps.power)
+        self._cycles_per_us = gpu.sms * gpu.clock_ghz * 1e3 * (1.0 if clocks == "boost" else share)
+        # cuDNN's attention was timed in bursts too short to lower the clock at all.
+        self._burst_slowdown = data["sustained_clock"] / share if clocks == "dynamic" else 1.0
+        self._steps = steps
+        if gpu.generation == "blackwell":
+            # XLA gives each thread twice the elements there.
+            fusions = steps.fusions._replace(thread_cycles=steps.fusions.thread_cycles / 2)
+            self._steps = steps._replace(fusions=fusions)
         self._efficiency = efficiency
         self._families: dict[str, Any] = data["kernels"]
         self._own = own
@@ -101,8 +122,11 @@ class Kernels:
         _, constants, grid = self.family(name, MatmulConstants)
         timing = time_matmul(work, self.chip, constants)
         factor = grid.factor(grid_point(work)) if grid else 1.0
-        guessed = work.convolution or dtype_bits(work.lhs_dtype) > 32
-        return self._cost(f"{name} matmul", timing, factor, work.flops, work.moved_bytes, guessed)
+        if work.convolution:
+            factor *= self._steps.runtime.convolution
+        # No depthwise convolution was measured.
+        guessed = (work.convolution and work.batch > 1) or dtype_bits(work.lhs_dtype) > 32
+        return self._cost(f"{name} matmul", work, timing, factor, guessed)
 
     def attention(self, work: Attention) -> Cost:
         if is_decode(work):
@@ -116,19 +140,25 @@ class Kernels:
         factor = grid.factor(grid_point(work)) if grid else 1.0
         if work.backend == "flash1" and not is_decode(work):
             name, factor = name.replace("flash2", "flash1"), factor * _FLASH1_SLOWDOWN
+        if name.startswith("cudnn") and self._burst_slowdown > 1:
+            factor *= 1 + (self._burst_slowdown - 1) * timing.compute_us / timing.time_us
         guessed = dtype_bits(work.dtype) > 16 or is_latent(work)
-        return self._cost(f"{name} attention", timing, factor, work.flops, moved_bytes, guessed)
+        return self._cost(f"{name} attention", work, timing, factor, guessed, moved_bytes)
 
     def other(self, work: Kernel) -> Cost:
         """A kernel that streams its bytes, as fast as the best of those measured."""
         if work.tensor_dtype:
             return self._with_matmuls(work)
+        if work.fusion and not work.opaque:
+            rates = self._cycles_per_us, self._bytes_per_us, self.chip.l2_bytes
+            timing = time_fusion(work, work.fusion, *rates, self._steps.fusions)
+            return self._cost("kernel", work, timing)
         memory_us = work.moved_bytes / self._bytes_per_us
         # A vector unit's peak counts two FLOPs for each instruction.
         compute_us = 2 * work.flops / self.chip.vector_flops_per_us
         timing = Timing(self._floor_us + blend(compute_us, memory_us, 4.0), compute_us, 1.0)
         what = "unknown kernel, taken to stream its operands" if work.opaque else "kernel"
-        return self._cost(what, timing, 1.0, work.flops, work.moved_bytes, work.opaque)
+        return self._cost(what, work, timing, guessed=work.opaque)
 
     def _with_matmuls(self, work: Kernel) -> Cost:
         """Its FLOPs at the rate of a library's large matmul, or its bytes if those take longer."""
@@ -137,17 +167,44 @@ class Kernels:
         time_us = self._floor_us + blend(compute_us, work.moved_bytes / self._bytes_per_us, 4.0)
         timing = Timing(time_us, compute_us, 1.0)
         what = "kernel with a cost estimate"
-        return self._cost(what, timing, 1.0, work.flops, work.moved_bytes, work.opaque)
+        return self._cost(what, work, timing, guessed=work.opaque)
 
     def _cost(
-        self, what: str, timing: Timing, factor: float, flops: int, moved: float, guessed: bool
+        self,
+        what: str,
+        work: Matmul | Attention | Kernel,
+        timing: Timing,
+        factor: float = 1.0,
+        guessed: bool = False,
+        moved_bytes: float | None = None,
     ) -> Cost:
-        time_us = timing.time_us * factor / self._efficiency
-        memory_share = min(moved / self._bytes_per_us / (timing.time_us * factor), 1.0)
+        moved = work.moved_bytes if moved_bytes is None else moved_bytes
+        own_us, power, draw = timing.time_us * factor, self._steps.power, self.draw
+        time_us = own_us / self._efficiency
+        memory_share = min(moved / self._bytes_per_us / own_us, 1.0)
         compute_share = timing.compute_us / timing.time_us
-        sm_share = max(timing.occupancy * compute_share, _STREAMING_SMS * memory_share)
-        if compute_share > memory_share:
-            why = f"{what} at {flops / time_us / 1e6:,.0f} TFLOP/s"
+        # Arithmetic that hides behind the loads gains nothing from a higher clock.
+        clocked_share, arithmetic, waves = compute_share**3, timing.occupancy * compute_share, 0.0
+        sm_share = max(arithmetic, _STREAMING_SMS * memory_share)
+        if isinstance(work, Matmul):
+            clocked_share *= min(power.matmul_clocked, 1.0)
+            waves = waves_of(work, self.chip)
+            arithmetic *= _MASKED_DRAW if work.masked else 1.0
+        elif isinstance(work, Attention):
+            arithmetic *= power.attention_load
+        elif not work.tensor_dtype:
+            arithmetic = 0.0
+        demands = Demands(
+            sm_share=sm_share,
+            memory_share=memory_share,
+            launch_us=LAUNCH_US,
+            waves=waves,
+            clocked_share=clocked_share,
+            core_joules=(draw.active_watts + draw.arithmetic_watts * arithmetic) * time_us / 1e6,
+            memory_joules=draw.memory_watts * memory_share * time_us / 1e6,
+        )
+        if compute_share > memory_share and (arithmetic or not moved):
+            why = f"{what} at {work.flops / time_us / 1e6:,.0f} TFLOP/s"
         else:
             why = f"{what} at {moved / time_us / 1e3:,.0f} GB/s"
-        return Cost(time_us, why, Demands(0.0, (), sm_share, memory_share, LAUNCH_US), guessed)
+        return Cost(time_us, why, demands, guessed)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
+from simulator.costs.machine import Machine
 from simulator.costs.model import Cost, CostModel
 from simulator.graph import Collective, Kernel, Op
 from simulator.hardware.cluster import Cluster
@@ -25,6 +26,7 @@ class InSoftware:
 
     alone: CostModel
     overhead_of: Callable[[Op, Cluster], Overhead]
+    machine: Machine = Machine()  # noqa: RUF009
     # It serves one cluster, on which a search prices the same ops again and again.
     _known: dict[object, Cost | None] = field(default_factory=dict, compare=False)
 
@@ -46,6 +48,7 @@ class InSoftware:
         elif traffic != 1 and isinstance(work, Collective):
             op = op._replace(work=replace(work, buffer_bytes=round(work.buffer_bytes * traffic)))
         cost = self.alone.price(op, cluster)
-        if cost and cost.demands and launch_us is not None:
-            cost = replace(cost, demands=replace(cost.demands, launch_us=launch_us))
+        if cost and (needs := cost.demands) and (launch_us is not None or needs.race_odds):
+            launch_us = needs.launch_us if launch_us is None else launch_us
+            cost = replace(cost, demands=replace(needs, launch_us=launch_us, race_odds=0.0))
         return cost and cost.slowed(slowdown)
