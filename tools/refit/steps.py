@@ -41,6 +41,7 @@ from tools.refit.steps_profiles import Profiled, fit_fusions, race_odds, read_pr
 _HEADER = """\
 # Written by `python -m tools.refit.steps`.
 # simulator/costs/hardware/step_constants.py says what each constant means.
+# gain_error holds 80% of the orders' measured gains less their held-out predictions.
 version: 1
 source: this project's programs, timed on one H100 SXM with JAX 0.11.2
 """
@@ -128,6 +129,12 @@ def refit(path: str) -> str:
     data = {
         name: {key: float(f"{value:.4g}") for key, value in group._asdict().items()}
         for name, group in with_logs(constants, logs)._asdict().items()
+    }
+    over = np.array(baselines([each.run for each in runs]))
+    shortfalls = (held_out[:, 0] - held_out[over, 0])[over != np.arange(len(runs))]
+    data["gain_error"] = {
+        key: round(float(np.quantile(shortfalls, share)), 4)
+        for key, share in (("low", 0.1), ("high", 0.9))
     }
     write_text(PATH, _HEADER + yaml.safe_dump(data, sort_keys=False))
     return _report([each.run for each in runs], np.expm1(held_out))

@@ -84,7 +84,7 @@ def _outgrows(found: Schedule, start: Schedule, gpu_bytes: int) -> bool:
 
 
 def movable_computations(graph: Graph) -> set[str]:
-    """Those with pairs to place, no scheduling groups, and no transfer that outlives them."""
+    """Those with pairs to place, no groups or forced ops, and no transfer that outlives them."""
     pinned, split = pinned_computations(graph), set[str]()
     movable = set()
     for name, computation in graph.computations.items():
@@ -93,13 +93,19 @@ def movable_computations(graph: Graph) -> set[str]:
             split.intersection(op.calls) for op in computation.callers
         ):
             split.add(name)
-        elif ends and name not in pinned and not _has_groups(computation):
+        elif ends and name not in pinned and not _is_steered(computation):
             movable.add(name)
     return movable
 
 
-def _has_groups(computation: Computation) -> bool:
-    return any(op.hints and op.hint(GROUP_HINT) for op in computation.ops)
+def _is_steered(computation: Computation) -> bool:
+    return any(
+        op.hint(GROUP_HINT)
+        or op.hint("force_earliest_schedule") == "true"
+        or (op.hint("scheduler_hint") or "").startswith("force_")
+        for op in computation.ops
+        if op.hints
+    )
 
 
 def _with_callees(graph: Graph, names: set[str]) -> list[str]:
