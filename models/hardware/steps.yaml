@@ -1,5 +1,6 @@
 # Written by `python -m tools.refit.steps`.
 # simulator/costs/hardware/step_constants.py says what each constant means.
+# gain_error holds 80% of the orders' measured gains less their held-out predictions.
 version: 1
 source: this project's programs, timed on one H100 SXM with JAX 0.11.2
 fusions:
@@ -28,3 +29,6 @@ runtime:
   launch_gap_us: 2.102
   convolution: 1.33
   race_odds: 0.4672
+gain_error:
+  low: -0.0197
+  high: 0.0048
