@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from simulator.graph.ops import Alias, Kind, Op
 from simulator.graph.software import Software
@@ -54,6 +54,17 @@ class Stage(StrEnum):
     FINAL = "final"  # in the order that its compiler or framework runs it
 
 
+class Origin(NamedTuple):
+    """What a compiler recorded of how a transfer came about."""
+
+    # The user's file and line, as "model.py:57".
+    source: str = ""
+    # The number of collectives that were combined into it.
+    parts: int = 1
+    # It was moved into another trip of its loop.
+    pipelined: bool = False
+
+
 @dataclass(frozen=True)
 class Graph:
     name: str
@@ -79,6 +90,8 @@ class Graph:
     # For a large module, the digest of the file that it was read from.
     cache_key: str = field(default="", compare=False)
     software: Software = Software()
+    # By the name of a start.
+    origins: Mapping[str, Origin] = field(default_factory=dict, compare=False)
 
     @property
     def title(self) -> str:

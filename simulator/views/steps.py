@@ -11,6 +11,7 @@ from simulator.reports.tables import Table, percent
 from simulator.scenario.result import Result
 from simulator.scenario.stages import Stages
 from simulator.studies.compare import Comparison, estimator_of, finding
+from simulator.studies.explain.advice import advice_table
 from simulator.studies.explain.study import Difference, Explanation
 from simulator.studies.explain.what_if import gains_table
 from simulator.views.costs import cost_section
@@ -67,6 +68,7 @@ class StepView:
             text.memory_peak(result.memory),
         ]
         sections = [
+            Section("What to do", [replace(advice_table(explanation.advice), title="")]),
             Section("Timeline", [_timelines([("", explanation)])], _HOW_TO_ZOOM),
             Section("Communication", _filled(*_reason_bars(breakdown), *gains, *exposure)),
             Section("Where the time goes", _filled(*_layer_bars(breakdown), *time)),

@@ -14,6 +14,7 @@ from simulator.formats.hlo.kernels import Kernels, has_part, parse_aliases
 from simulator.formats.hlo.lowering import Lowering
 from simulator.formats.hlo.module import Module
 from simulator.formats.hlo.notes import notes_on
+from simulator.formats.hlo.origins import origins_of
 from simulator.formats.hlo.scanning import integers
 from simulator.formats.xla_release import releases_that_print
 from simulator.graph import (
@@ -88,6 +89,7 @@ def _graph(module: Module, devices: int | None) -> Graph:
         module.source,
         fingerprint[1] if fingerprint else "",
         xla_releases=releases_that_print(module.text),
+        origins=origins_of(module, blocks, computations),
     )
 
 

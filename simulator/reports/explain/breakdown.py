@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from simulator.costs.prices import Prices
 from simulator.execution.timeline import RankTimeline, Timeline
-from simulator.graph import Kind
+from simulator.graph import Kind, Op
+from simulator.graph.graph import Origin
 from simulator.reports.explain.critical_path import PathOp, critical_path
 from simulator.reports.explain.exposure import Exposure, Reason, find_exposures
 from simulator.reports.explain.layers import Place, place_ops
@@ -22,7 +23,7 @@ from simulator.reports.explain.names import (
     without_serial,
 )
 from simulator.reports.explain.op_profile import Entry, OpKey, OpProfile, profile_ops
-from simulator.reports.explain.sums import Sum, sum_by, sum_reasons, typical
+from simulator.reports.explain.sums import Sum, sum_by, sum_reasons
 
 AFTER_THE_END = "after its last op"
 
@@ -71,6 +72,9 @@ class StepBreakdown:
 
     def place(self, key: OpKey) -> Place:
         return self._places[key[0]][key[1]]
+
+    def origin(self, start: Op) -> Origin:
+        return self.timeline.schedule.graph.origins.get(start.name, Origin())
 
     @cached_property
     def layers(self) -> dict[Place, Sum]:
@@ -166,21 +170,23 @@ class StepBreakdown:
         }
 
     def _family(self, family: Family, each: Sum) -> dict[str, Any]:
-        example = typical(each.keys, self.exposures)
+        reasons_us = sum_reasons(self.exposures[key] for key in each.keys if key in self.exposures)
         return family._asdict() | {
             "count": each.runs,
             "size_bytes": each.size_bytes,
             "comm_us": each.comm_us,
             "exposed_comm_us": each.exposed_us,
             "idle_us": each.idle_us,
-            "reason": example and example.reason,
+            "reason": next(iter(reasons_us), None),
         }
 
     def _exposed(self, key: OpKey, exposure: Exposure) -> dict[str, Any]:
-        entry, place = exposure.entry, self.place(key)
+        entry, place, origin = exposure.entry, self.place(key), self.origin(exposure.entry.op)
         return {
             "name": entry.op.name,
             "label": entry.op.label,
+            "source": origin.source or None,
+            "combined_from": origin.parts,
             "computation": key[0],
             "block": place.block,
             "layer": place.layer,

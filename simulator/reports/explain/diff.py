@@ -4,6 +4,7 @@ Two compiles of one program name their ops differently, so nothing here goes by 
 matched by their work, and transfers by their kind and route. The changes add up to the step's.
 """
 
+import re
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,13 +12,15 @@ from typing import Any, NamedTuple
 
 from simulator.base.units import format_bytes, format_us
 from simulator.graph import Kind
-from simulator.reports.explain.breakdown import StepBreakdown
+from simulator.reports.explain.breakdown import AFTER_THE_END, StepBreakdown
+from simulator.reports.explain.layers import BY_CALL
 from simulator.reports.explain.names import clipped, kind_of, work_of
 from simulator.reports.explain.op_profile import Entry, OpKey
 from simulator.reports.explain.sums import Sum, sum_by
 from simulator.reports.tables import Table
 
 _ROWS = 8
+_NUMBERED = re.compile(r" \d+$")
 _SEEN_US = 0.05
 _HEADER = "before", "after", "change"
 
@@ -75,10 +78,7 @@ class Diff:
 
     @cached_property
     def layers(self) -> list[Change]:
-        a, b = (
-            {k: s.time_us for k, s in side.blocks.items()} for side in (self.before, self.after)
-        )
-        return _changes(a, b)
+        return _changes(_by_block(self.before), _by_block(self.after))
 
     @cached_property
     def reasons(self) -> list[Change]:
@@ -115,6 +115,27 @@ class Diff:
             _table("Why communication is exposed", "reason", self.reasons),
             _table("Transfers whose exposed time changed", "op", self.moved or [], 5),
         ]
+
+
+def _by_block(side: StepBreakdown) -> dict[str, float]:
+    """A trip that the compiler peeled off a loop counts as that loop's."""
+    graph = side.timeline.schedule.graph
+    # By label, which a peeled copy of an inner loop shares with its original.
+    blocks: dict[str, str] = {}
+    renamed: dict[str, str] = {}
+    loops = [op for op in graph.ops() if op.kind is Kind.LOOP and op.label]
+    for loop in loops:
+        block, _, found_by = side.place((loop.calls[0], 0))
+        if found_by == BY_CALL:
+            renamed[block] = blocks.setdefault(loop.label, _NUMBERED.sub("", block))
+
+    def block_of(key: OpKey, entry: Entry) -> str:
+        own, label = side.place(key).block, entry.op.label
+        return blocks.get(label.rpartition("/body/")[0]) or renamed.get(own, own)
+
+    found = {name: each.time_us for name, each in sum_by(side.op_profile, block_of).items()}
+    rest = side.blocks.get(AFTER_THE_END)
+    return found | ({AFTER_THE_END: rest.time_us} if rest else {})
 
 
 def _by_work(side: StepBreakdown) -> dict[str, Sum]:

@@ -66,11 +66,6 @@ def sum_reasons(exposures: Iterable[Exposure]) -> dict[Reason, float]:
     return dict(total_us.most_common())
 
 
-def typical(keys: Iterable[OpKey], exposures: Mapping[OpKey, Exposure]) -> Exposure | None:
-    """Of some transfers, the middle one of those that have their main reason."""
-    found = [exposures[key] for key in keys if key in exposures]
-    if not found:
-        return None
-    reason = next(iter(sum_reasons(found)))
-    alike = [each for each in found if each.reason is reason] or found
-    return sorted(alike, key=lambda each: each.entry.exposed_us)[len(alike) // 2]
+def most_exposed(keys: Iterable[OpKey], exposures: Mapping[OpKey, Exposure]) -> OpKey | None:
+    exposed = (key for key in keys if key in exposures)
+    return max(exposed, key=lambda key: exposures[key].entry.exposed_us, default=None)

@@ -8,11 +8,11 @@ from typing import TypeVar
 from simulator.base.text import counted, some_of
 from simulator.base.units import format_bytes, format_us
 from simulator.execution.timeline import RankTimeline, Timeline
-from simulator.graph import Kind
+from simulator.graph import Kind, Op
 from simulator.reports.explain.breakdown import StepBreakdown
 from simulator.reports.explain.layers import BY_STRUCTURE
 from simulator.reports.explain.names import clipped, name_of, plain
-from simulator.reports.explain.sums import Sum, typical
+from simulator.reports.explain.sums import Sum, most_exposed
 from simulator.reports.tables import Table, percent
 from simulator.scheduling.memory import MemoryUse
 
@@ -150,10 +150,19 @@ def by_collective(breakdown: StepBreakdown) -> Table:
 def why_exposed(breakdown: StepBreakdown) -> Table:
     rows = []
     for family, each in list(breakdown.collectives.items())[: _ROWS + 1]:
-        if each.exposed_us >= _SEEN_US and (example := typical(each.keys, breakdown.exposures)):
-            why = f"{example.reason}: {example.why} ({example.entry.op.name})"
-            rows.append([clipped(str(family)), why])
-    return Table("Why, for a typical one of each", (), rows, text_columns=2)
+        if each.exposed_us >= _SEEN_US and (key := most_exposed(each.keys, breakdown.exposures)):
+            worst = breakdown.exposures[key]
+            op = ", ".join([worst.entry.op.name, *origin_of(worst.entry.op, breakdown)])
+            rows.append([clipped(str(family)), f"{worst.reason}: {worst.why} ({op})"])
+    return Table("Why, for the most exposed op of each", (), rows, text_columns=2)
+
+
+def origin_of(start: Op, breakdown: StepBreakdown) -> list[str]:
+    """XLA keeps the name and line of only one of the collectives that it combines."""
+    source, parts, _ = breakdown.origin(start)
+    if parts == 1:
+        return [clipped(source, 60)] * bool(source)
+    return [f"combined from {parts:,}", *[f"one of them at {clipped(source, 60)}"] * bool(source)]
 
 
 def by_kernel(breakdown: StepBreakdown) -> Table:

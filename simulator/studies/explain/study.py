@@ -14,6 +14,8 @@ from simulator.execution.timeline import RankTimeline
 from simulator.reports.answer import InNotebook
 from simulator.reports.explain import text
 from simulator.reports.explain.breakdown import StepBreakdown
+from simulator.reports.explain.causes import causes_between
+from simulator.reports.explain.control_edges import blocking_edge
 from simulator.reports.explain.diff import Diff, signed_us
 from simulator.reports.explain.names import clipped
 from simulator.reports.tables import Table, percent
@@ -23,6 +25,7 @@ from simulator.scenario.result import Result
 from simulator.scenario.scenario import Target, load_scenario
 from simulator.scenario.stages import Stages
 from simulator.scheduling.registry import BLIND_SCHEDULERS
+from simulator.studies.explain.advice import Advice, advice_table, advise
 from simulator.studies.explain.schedule import in_order, read_op_names
 from simulator.studies.explain.what_if import Gain, WhatIfs, gains_table
 
@@ -49,7 +52,13 @@ class Explanation(InNotebook):
         """What each change would buy, the most first."""
         if not self.result.comm_us:
             return []
-        return sorted([*self._what_ifs.others(), *self._causes], key=lambda gain: -gain.gain_us)
+        edge = blocking_edge(self.breakdown)
+        freed = [self._what_ifs.without(edge)] if edge else []
+        return sorted([*self._what_ifs.others(), *self._causes, *freed], key=lambda g: -g.gain_us)
+
+    @cached_property
+    def advice(self) -> list[Advice]:
+        return list(advise(self.result, self.breakdown, self.gains))
 
     @cached_property
     def breakdown(self) -> StepBreakdown:
@@ -97,6 +106,7 @@ class Explanation(InNotebook):
             | self.result.to_dict()
             | self.breakdown.to_dict()
             | {"memory_peak": peak, "what_if": [gain.to_dict() for gain in self.gains]}
+            | {"advice": [" ".join(each) for each in self.advice]}
         )
 
     def tables(self) -> list[Table]:
@@ -111,6 +121,7 @@ class Explanation(InNotebook):
             text.critical_path(breakdown),
             text.by_link(breakdown),
             text.memory_peak(self.result.memory),
+            advice_table(self.advice),
         ]
         return [table for table in tables if table.rows]
 
@@ -143,6 +154,11 @@ class Difference(InNotebook):
             return {"cluster.gpu": changed["cluster.gpu.name"]} | rest
         return changed
 
+    @cached_property
+    def causes(self) -> list[str]:
+        """What the compiler did otherwise, if the two sides are different compiles."""
+        return causes_between(self.before.breakdown, self.after.breakdown)
+
     @property
     def title(self) -> str:
         return " → ".join(dict.fromkeys([self.before.result.title, self.after.result.title]))
@@ -162,6 +178,7 @@ class Difference(InNotebook):
                 f"{share}: {text.listed([f'{p.name} {signed_us(p.change_us)}' for p in parts])}.",
                 f"The largest change is in {largest.name}: {signed_us(largest.change_us)}.",
             ]
+        found += self.causes
         sizes = format_bytes(a.peak_memory_bytes), format_bytes(b.peak_memory_bytes)
         if sizes[0] != sizes[1]:
             found.append(f"Peak memory goes from {sizes[0]} to {sizes[1]}.")
@@ -179,6 +196,7 @@ class Difference(InNotebook):
             "after": self.after.result.to_dict(),
             "change_us": self.change_us,
             "settings": settings,
+            "causes": self.causes,
         } | self.diff.to_dict()
 
     def tables(self) -> list[Table]:

@@ -11,7 +11,8 @@ from simulator.costs.prices import Prices
 from simulator.costs.registry import is_bundled, load_cost_model
 from simulator.execution.engine import execute
 from simulator.execution.timeline import Timeline
-from simulator.graph import Collective, HostCopy, Kind, Op
+from simulator.graph import Collective, Graph, HostCopy, Kind, Op
+from simulator.reports.explain.control_edges import ControlEdge
 from simulator.reports.explain.exposure import Reason
 from simulator.reports.tables import Table, percent
 from simulator.scenario.result import Result
@@ -28,7 +29,7 @@ class Gain:
     change: str
     timeline: Timeline
     gain_us: float
-    # The cause of exposure that this change, and nothing else, takes away.
+    # The cause of exposure that this change takes away.
     removes: Reason | None = None
 
     @cached_property
@@ -63,10 +64,9 @@ class WhatIfs:
             unlimited = result.timeline
         else:
             unlimited = self._rescheduled(memory_limit_bytes=_NO_LIMIT_BYTES)
-        yield self._gain(f"{lead}no memory limit", unlimited, Reason.MEMORY_LIMIT if own else None)
+        yield self._gain(f"{lead}no memory limit", unlimited, Reason.MEMORY_LIMIT)
         perfect = self._rescheduled(perfect=True)
-        cause = Reason.ESTIMATOR_ERROR if own else None
-        yield self._gain(f"{lead}a perfect estimator", perfect, cause)
+        yield self._gain(f"{lead}a perfect estimator", perfect, Reason.ESTIMATOR_ERROR)
 
     def others(self) -> Iterator[Gain]:
         timeline, execution = self._result.timeline, self._result.scenario.settings.execution
@@ -75,18 +75,35 @@ class WhatIfs:
             "infinite bandwidth", execute(timeline.schedule, timeline.cluster, prices, execution)
         )
         if not self._is_scheduled:
-            yield self._gain(f"rescheduling with {DEFAULT_SCHEDULER}", self._rescheduled())
+            yield self._gain(
+                f"rescheduling with {DEFAULT_SCHEDULER}", self._rescheduled(), Reason.ORDER
+            )
         elif execution.comm_streams == 1:
             limit = max(self._result.scenario.settings.scheduler.overlap_limit, 2)
             both = self._rescheduled(streams=2, overlap_limit=limit)
-            yield self._gain("two collective streams", both)
+            yield self._gain("two collective streams", both, Reason.STREAM_BUSY)
+
+    def without(self, edge: ControlEdge) -> Gain:
+        graph = self._result.timeline.schedule.graph
+        computation = graph.computations[edge.computation]
+        ops = list(computation.ops)
+        earlier, later = ops[edge.earlier], ops[edge.later]
+        ops[edge.later] = later._replace(after=tuple(p for p in later.after if p != edge.earlier))
+        changed = {edge.computation: replace(computation, ops=tuple(ops))}
+        freed = self._rescheduled(replace(graph, computations={**graph.computations, **changed}))
+        names = (op.name.removesuffix(".start").removesuffix(".done") for op in (earlier, later))
+        lead = "" if self._is_scheduled else f"{DEFAULT_SCHEDULER} with "
+        change = "{}no control edge from {} to {}".format(lead, *names)
+        return self._gain(change, freed, Reason.CONTROL_EDGE)
 
     def _gain(self, change: str, timeline: Timeline, removes: Reason | None = None) -> Gain:
         return Gain(change, timeline, self._result.step_time_us - timeline.step_time_us, removes)
 
-    def _rescheduled(self, perfect: bool = False, streams: int = 0, **changes: int) -> Timeline:
+    def _rescheduled(
+        self, graph: Graph | None = None, perfect: bool = False, streams: int = 0, **changes: int
+    ) -> Timeline:
         timeline, settings = self._result.timeline, self._result.scenario.settings
-        graph, cluster = timeline.schedule.graph, timeline.cluster
+        graph, cluster = graph or timeline.schedule.graph, timeline.cluster
         name = {} if self._is_scheduled else {"name": DEFAULT_SCHEDULER}
         scheduler = settings.scheduler.model_copy(update=name | changes)
         streams = streams or settings.execution.comm_streams
