@@ -1,6 +1,7 @@
 from .accuracy.validation.study import validate as validate
 from .base.errors import InputError as InputError
 from .compiler.from_jax import from_jax as from_jax
+from .compiler.ordering.schedule_jax import schedule_jax as schedule_jax
 from .costs.model import Cost as Cost
 from .costs.model import CostModel as CostModel
 from .costs.registry import register_cost_model as register_cost_model

@@ -6,6 +6,7 @@ marks:
   - 'backend_config=\{"operation_queue_id"'
   - '"scale_mode":0}'
 flag_turns_scheduler_off: false
+transform_drops_donation: true
 delays_fills_from_bytes: null
 orders_dones_by_data: false
 memory_fencing: null

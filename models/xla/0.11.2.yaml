@@ -8,6 +8,7 @@ marks:
   - '"scale_mode":0}'
   - '"is_warp_specialization_allowed":false,"num_ctas"'
 flag_turns_scheduler_off: true
+transform_drops_donation: false
 delays_fills_from_bytes: null
 orders_dones_by_data: false
 memory_fencing: null

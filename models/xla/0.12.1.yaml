@@ -8,6 +8,7 @@ marks:
   - '"mfma_size":'
   - '"sequential_tile_sizes":'
 flag_turns_scheduler_off: true
+transform_drops_donation: false
 delays_fills_from_bytes: 1048576
 orders_dones_by_data: true
 memory_fencing: {threshold_percent: 1, slack_windows: 1}

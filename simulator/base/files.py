@@ -195,6 +195,12 @@ def atomic_output(path: PathLike) -> Iterator[IO[bytes]]:
         yield file
 
 
+def make_folder(path: PathLike) -> Path:
+    with _writing(path):
+        Path(path).mkdir(parents=True, exist_ok=True)
+    return Path(path).absolute()
+
+
 def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 atomically, gzipped if the name ends in .gz."""
     data = text.encode(errors="backslashreplace")

@@ -7,21 +7,25 @@ when it has scheduled the module, before it spends minutes on machine code.
 import json
 import os
 import re
-import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+from subprocess import Popen
+from typing import Any
 
 from simulator.base.errors import InputError
 from simulator.base.files import read_text
 from simulator.compiler import worker
+from simulator.compiler.pjrt import Transform
 from simulator.compiler.target import target_config, topology
 from simulator.hardware.cluster import Cluster
 
 # Autotuning needs a device, and without it a Triton matmul gets a placeholder tile.
-_NO_DEVICE_FLAGS = "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
+NO_DEVICE_FLAGS = ("--xla_gpu_autotune_level=0", "--xla_gpu_enable_triton_gemm=false")
 _POLL_S = 0.05
 # From JAX 0.12 on, XLA asks a GPU how much scratch memory attention needs. Under another name it is
 # any custom call, which XLA lays out and schedules alike. One length keeps bytecode valid.
@@ -29,43 +33,80 @@ _ATTENTION, _IN_DISGUISE = b"__cudnn$fmha", b"__lhsim$fmha"
 _NEEDS_A_DEVICE = re.compile(r"StreamExecutor is null|[Dd]eviceless|cuInit|[Nn]o (?:visible )?GPU")
 
 
-def compile_for_gpu(stablehlo: str, cluster: Cluster, options: Mapping[str, object]) -> str:
-    """`options` are jax.jit's compiler_options. XLA_FLAGS applies as it would on the cluster."""
-    replicas, partitions = (_count(stablehlo, key) for key in ("num_replicas", "num_partitions"))
+@dataclass(frozen=True)
+class Program:
+    """StableHLO; or, with `is_hlo`, an unoptimised module as a dump holds it."""
+
+    text: str = field(repr=False)
+    # jax.jit's compiler_options.
+    options: Mapping[str, object] = field(default_factory=dict)
+    is_hlo: bool = False
+    # Its collectives are in place. Such a module may not state its GPUs.
+    is_partitioned: bool = False
+    devices: int | None = None
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """Replicas and partitions."""
+        keys = ("num_replicas|replica_count", "num_partitions")
+        head = self.text.partition("\n")[0] if self.is_hlo else self.text
+        found = [re.search(rf"(?:{key}) ?= ?(\d+)", head) for key in keys]
+        replicas, partitions = (int(match[1]) if match else 1 for match in found)
+        return replicas, (self.devices or replicas * partitions) // replicas
+
+
+def compile_for_gpu(
+    program: Program,
+    cluster: Cluster,
+    flags: Sequence[str] = (),
+    transform: Transform | None = None,
+    while_waiting: Callable[[], None] = lambda: None,
+) -> str:
+    """XLA_FLAGS applies as it would on the cluster, and `flags` after it. `transform` gets the
+    module once it is scheduled. What `while_waiting` raises ends the compile."""
+    replicas, partitions = program.grid
     job = {
         "target": target_config(cluster.gpu),
         "topology": topology(cluster, replicas * partitions),
         "replicas": replicas,
         "partitions": partitions,
-        "options": {key: value for key, value in options.items() if "xla_dump" not in key},
+        "options": {key: each for key, each in program.options.items() if "xla_dump" not in key},
+        "is_hlo": program.is_hlo,
+        "is_partitioned": program.is_partitioned,
+        "transforms": transform is not None,
     }
     with tempfile.TemporaryDirectory(prefix="lhsim-") as name:
         folder = Path(name)
         (folder / "job.json").write_text(json.dumps(job, default=str))
-        (folder / "program.mlir").write_bytes(stablehlo.encode().replace(_ATTENTION, _IN_DISGUISE))
-        text = _run_until_scheduled(folder)
-        if text is None:
+        (folder / "program").write_bytes(program.text.encode().replace(_ATTENTION, _IN_DISGUISE))
+        with _child(folder, flags) as (child, connection):
+            while child.poll() is None and _scheduled_module(folder) is None:
+                while_waiting()
+                if connection.poll(_POLL_S):
+                    connection.send(_answer(transform, *connection.recv()))
+        if (text := _scheduled_module(folder)) is None:
             raise InputError(_failure((folder / "log").read_text(errors="replace")))
         return text.replace(_IN_DISGUISE.decode(), _ATTENTION.decode())
 
 
-def _count(stablehlo: str, key: str) -> int:
-    match = re.search(rf"mhlo\.{key} = (\d+)", stablehlo)
-    return int(match[1]) if match else 1
+def flags_in_force() -> list[str]:
+    """The user's, less those that dump."""
+    return [f for f in os.environ.get("XLA_FLAGS", "").split() if not f.startswith("--xla_dump")]
 
 
-def _run_until_scheduled(folder: Path) -> str | None:
-    own = [f for f in os.environ.get("XLA_FLAGS", "").split() if not f.startswith("--xla_dump")]
-    flags = " ".join([_NO_DEVICE_FLAGS, *own, "--xla_dump_to=dump", "--xla_dump_hlo_as_text"])
+@contextmanager
+def _child(folder: Path, flags: Sequence[str]) -> Iterator[tuple["Popen[bytes]", Connection]]:
+    dump = "--xla_dump_to=dump", "--xla_dump_hlo_as_text"
+    every = " ".join([*NO_DEVICE_FLAGS, *flags_in_force(), *flags, *dump])
     # Without the last, JAX may ask a cloud's metadata server whether it runs on a TPU.
-    settings = {"XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}
+    settings = {"XLA_FLAGS": every, "JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}
     ours, its = Pipe()
     command = [sys.executable, "-P", worker.__file__, str(folder), str(its.fileno())]
     with (
         ours,
         its,
         (folder / "log").open("wb") as log,
-        subprocess.Popen(
+        Popen(
             command,
             cwd=folder,
             env=os.environ | settings,
@@ -75,20 +116,20 @@ def _run_until_scheduled(folder: Path) -> str | None:
         ) as child,
     ):
         try:
-            while child.poll() is None and _scheduled_module(folder) is None:
-                _answer(ours)
+            yield child, ours
         finally:
             child.kill()
-    return _scheduled_module(folder)
 
 
-def _answer(child: Connection) -> None:
-    if child.poll(_POLL_S):
-        answer = worker.run_callback(*child.recv())
-        if isinstance(answer, tuple):
-            bytecode, *shardings = answer
-            answer = bytecode.replace(_ATTENTION, _IN_DISGUISE), *shardings
-        child.send(answer)
+def _answer(transform: Transform | None, name: str, arguments: Any) -> Any:
+    if name == worker.TRANSFORM and transform:
+        changed = transform(arguments.replace(_IN_DISGUISE, _ATTENTION))
+        return changed and changed.replace(_ATTENTION, _IN_DISGUISE)
+    answer = worker.run_callback(name, arguments)
+    if isinstance(answer, tuple):
+        bytecode, *shardings = answer
+        return bytecode.replace(_ATTENTION, _IN_DISGUISE), *shardings
+    return answer
 
 
 def _scheduled_module(folder: Path) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike
 from simulator.compiler.profile_times import with_slack
-from simulator.costs.prices import Prices, price_graph
+from simulator.costs.prices import guessed_share, price_graph
 from simulator.costs.registry import CostModelLike, load_cost_model
 from simulator.formats.pgle import write_pgle
 from simulator.graph import Graph, Stage
@@ -91,15 +91,5 @@ def export_pgle(
     times_us, slack = with_slack(graph, cluster, prices, settings or SchedulerSettings())
     write_pgle(path, times_us)
     warnings = graph.notes + prices.notes
-    share = _guessed_share(graph, prices)
+    share = guessed_share(graph, prices)
     return Export(path, prices.model, len(times_us), graph.fingerprint, share, warnings, slack)
-
-
-def _guessed_share(graph: Graph, prices: Prices) -> float:
-    times = [
-        (cost.time_us * runs, cost.guessed)
-        for name, runs in graph.executions().items()
-        for op, cost in zip(graph.computations[name].ops, prices.costs[name], strict=True)
-        if op.does_work
-    ]
-    return sum(us for us, guessed in times if guessed) / (sum(us for us, _ in times) or 1.0)

@@ -3,14 +3,16 @@
 graph = sim.from_jax(jax.jit(step).trace(params, batch), sim.Cluster(gpu="h100-sxm", nodes=2))
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike, write_text
-from simulator.compiler.compile import compile_for_gpu
+from simulator.compiler.compile import Program, compile_for_gpu
 from simulator.compiler.installed import installed_jax, unchecked_jax_notes
 from simulator.compiler.lower import lower_for_gpu
+from simulator.compiler.ordering.hook import transform_in_force
 from simulator.formats.hlo.reader import parse_hlo
 from simulator.formats.hlo.stages import is_for_gpu
 from simulator.graph import Graph
@@ -33,7 +35,7 @@ def from_jax(
     """
     notes: tuple[str, ...] = ()
     releases: tuple[str, ...] = ()
-    if hasattr(function, "lower" if hasattr(function, "jaxpr") else "compile"):
+    if is_uncompiled(function):
         with installed_jax() as release:
             text, notes = _compiled(function, cluster or Cluster())
         releases, notes = (release.name,), notes + unchecked_jax_notes()
@@ -53,9 +55,20 @@ def from_jax(
 
 
 def _compiled(function: Any, cluster: Cluster) -> tuple[str, tuple[str, ...]]:
+    program, notes = program_of(function, cluster)
+    transform = transform_in_force(program.options, math.prod(program.grid))
+    return compile_for_gpu(program, cluster, transform=transform), notes
+
+
+def is_uncompiled(function: Any) -> bool:
+    """Whether it is a traced or a lowered function."""
+    return hasattr(function, "lower" if hasattr(function, "jaxpr") else "compile")
+
+
+def program_of(function: Any, cluster: Cluster) -> tuple[Program, tuple[str, ...]]:
     lowered = lower_for_gpu(function, cluster.gpu) if hasattr(function, "jaxpr") else function
     # JAX has no public way to ask for these two.
     lowering = getattr(lowered, "_lowering", None)
     options = dict(getattr(lowering, "_compiler_options_kvs", ()))
     notes = (_LOWERED_FOR_CPU,) if "cpu" in getattr(lowering, "_platforms", ()) else ()
-    return compile_for_gpu(lowered.as_text(debug_info=True), cluster, options), notes
+    return Program(lowered.as_text(debug_info=True), options), notes

@@ -3,15 +3,18 @@
 The folder that it is given holds the program and a job.json; XLA_FLAGS says where the result goes.
 An op with custom partitioning, such as cuDNN attention, calls back into the Python that traced it.
 Those calls go to the parent process, over the connection whose descriptor is the second argument.
+So does the scheduled module, if the parent has an order to put in.
 """
 
 import json
 import sys
 from functools import partial
+from importlib import util
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+TRANSFORM = "transform"
 _CALLBACKS = ("propagate_user_sharding", "partition", "infer_sharding_from_operands")
 
 
@@ -35,12 +38,15 @@ def main(folder: Path, parent: Connection) -> None:
     options = compiler.get_compile_options(
         *grid, device_assignment=assignment, env_options_overrides=job["options"]
     )
+    if job["transforms"]:
+        _forward_module(parent)
     with mlir.make_ir_context():
-        text = (folder / "program.mlir").read_text(encoding="utf-8")
-        module = ir.Module.parse(text)
+        text = (folder / "program").read_text(encoding="utf-8")
+        module = _from_hlo(text, grid[1]) if job["is_hlo"] else ir.Module.parse(text)
         function = ir.SymbolTable(module.operation)["main"]
         build = options.executable_build_options
-        build.use_shardy_partitioner = "sdy." in text
+        build.use_spmd_partitioning = not job["is_partitioned"]
+        build.use_shardy_partitioner = "sdy." in text and not job["is_partitioned"]
         build.allow_spmd_sharding_propagation_to_parameters = _unsharded(
             function, "arg_attrs", len(function.type.inputs)
         )
@@ -48,6 +54,38 @@ def main(folder: Path, parent: Connection) -> None:
             function, "res_attrs", len(function.type.results)
         )
         devices[0].client.compile(module, xla_client.DeviceList(tuple(devices)), options)
+
+
+def _from_hlo(text: str, partitions: int) -> Any:
+    """JAX compiles only MLIR."""
+    from jax._src.lib import _jax, xla_client
+    from jaxlib.mlir import ir
+
+    proto = xla_client.hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
+    module = ir.Module.parse(_jax.mlir.hlo_to_stablehlo(proto))
+
+    # StableHLO has no copy, which before layouts are assigned changes nothing.
+    def drop_copy(op: Any) -> Any:
+        if op.name == "mhlo.copy":
+            op.result.replace_all_uses_with(op.operands[0])
+            op.erase()
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(drop_copy)
+    count = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), partitions)
+    module.operation.attributes["mhlo.num_partitions"] = count
+    return module
+
+
+def _forward_module(parent: Connection) -> None:
+    def forward(proto: bytes) -> Any:
+        parent.send((TRANSFORM, proto))
+        return parent.recv()
+
+    spec: Any = util.spec_from_file_location("pjrt", Path(__file__).with_name("pjrt.py"))
+    spec.loader.exec_module(sys.modules.setdefault("pjrt", util.module_from_spec(spec)))
+    if not sys.modules["pjrt"].after_scheduling(forward):
+        raise RuntimeError("this CUDA plugin cannot take an order")
 
 
 def _unsharded(function: Any, key: str, count: int) -> list[bool]:

@@ -155,3 +155,14 @@ def _checked(cost: Cost | None, op: Op, model: str) -> Cost:
     if not 0 <= cost.time_us < math.inf:
         raise InputError(f'the cost model "{model}" prices "{op.name}" at {cost.time_us} µs.')
     return cost
+
+
+def guessed_share(graph: Graph, prices: Prices) -> float:
+    """Of the time of all kernels and transfers."""
+    times = [
+        (cost.time_us * runs, cost.guessed)
+        for name, runs in graph.executions().items()
+        for op, cost in zip(graph.computations[name].ops, prices.costs[name], strict=True)
+        if op.does_work
+    ]
+    return sum(us for us, guessed in times if guessed) / (sum(us for us, _ in times) or 1.0)

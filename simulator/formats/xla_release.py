@@ -20,6 +20,7 @@ class Release:
     name: str
     marks: list[str]
     flag_turns_scheduler_off: bool
+    transform_drops_donation: bool
     delays_fills_from_bytes: int | None
     orders_dones_by_data: bool
     memory_fencing: dict[str, int] | None

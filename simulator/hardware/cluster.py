@@ -122,6 +122,20 @@ class Cluster(Spec):
         return f"{self.nodes} × {self.gpus_per_node} {self.gpu.name}"
 
 
+def resized(cluster: Cluster, devices: int) -> Cluster:
+    """Nodes of the same kind, as many as hold `devices` GPUs."""
+    if devices == cluster.devices:
+        return cluster
+    gpu, usual = cluster.gpu, cluster.gpus_per_node
+    per_node = min(usual, devices)
+    nodes = -(-devices // per_node)
+    is_usual = cluster.nvlink_domain == _usual_domain(gpu, cluster.nodes, usual)
+    domain = _usual_domain(gpu, nodes, per_node) if is_usual else cluster.nvlink_domain
+    nics = max(cluster.nics_per_node * per_node // usual, 1)
+    sizes = {"nodes": nodes, "gpus_per_node": per_node, "nics_per_node": nics}
+    return cluster.model_copy(update=sizes | {"nvlink_domain": domain})
+
+
 def _usual_domain(gpu: Gpu, nodes: Any, per_node: Any) -> Any:
     """A job of 128 GPUs takes 64 from each of two racks of 72, not 72 and 56."""
     rack = gpu.nvlink_domain

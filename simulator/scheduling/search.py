@@ -38,6 +38,12 @@ def search(problem: Problem) -> Schedule:
     return rewrite(problem, start, searcher.improve)
 
 
+def search_from(problem: Problem, start: Schedule) -> Schedule:
+    """The same from another order, whose memory and overlap it may keep even above the limits."""
+    searcher = _Searcher(problem, [lhs(problem).orders], time.monotonic())
+    return rewrite(problem, start, searcher.improve)
+
+
 def _other_starts(problem: Problem, is_pressed: bool) -> list[Orders]:
     """The given order, and those of `lhs` without the settings that often mislead it."""
     computations = problem.graph.computations

@@ -74,3 +74,9 @@ def fitted() -> StepConstants:
         PowerConstants(**data["power"]),
         RuntimeConstants(**data["runtime"]),
     )
+
+
+def gain_range(gain: float) -> tuple[float, float]:
+    """Where 80% of measured gains lay, about one predicted with its program left out of the fit."""
+    error = stored.load(PATH)["gain_error"]
+    return gain + error["low"], gain + error["high"]

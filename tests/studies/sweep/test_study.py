@@ -95,7 +95,7 @@ def test_a_change_to_anything_that_a_point_reads_runs_it_again(study, monkeypatc
     sweep(path, BANDWIDTHS, workers=1)
     assert sweep(path, BANDWIDTHS, workers=1).stored == 3
     if changed == "product":
-        monkeypatch.setattr(fingerprint.cache, "product_digest", lambda: "another")
+        monkeypatch.setattr("simulator.formats.cache.product_digest", lambda: "another")
     else:
         file = path.parent / changed
         file.write_text(file.read_text().replace("256", "512"))
