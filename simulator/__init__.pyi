@@ -31,6 +31,7 @@ from .studies.compare import compare as compare
 from .studies.explain.study import explain as explain
 from .studies.plan.study import plan as plan
 from .studies.sweep.study import sweep as sweep
+from .studies.tune.study import tune as tune
 from .views.output import write_html as write_html
 from .views.output import write_plot as write_plot
 

@@ -18,8 +18,8 @@ BAD_INPUT = 2
 
 # Each is the function of its name, in the file of its name.
 COMMANDS = (
-    *("run", "compare", "explain", "sweep", "plan", "cost", "calibrate", "validate", "inspect"),
-    *("list", "export-pgle", "export-chakra", "schema"),
+    *("run", "tune", "compare", "explain", "sweep", "plan", "cost", "calibrate", "validate"),
+    *("inspect", "list", "export-pgle", "export-chakra", "schema"),
 )
 
 

@@ -3,6 +3,8 @@
 import runpy
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from simulator.base.errors import InputError
@@ -14,21 +16,26 @@ def load_plugin(path: Path) -> None:
     if not path.is_file():
         raise InputError("no such file. --plugin takes a Python file.", path)
     before = _registered()
-    # As for a script, so that it can import its neighbours.
-    sys.path.append(str(path.resolve().parent))
-    try:
+    with as_script(path, "the plugin does not load"):
         runpy.run_path(str(path), run_name="lhsim_plugin")
-    except (Exception, SystemExit) as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        line = frames[-1].lineno if frames else getattr(error, "lineno", None)
-        problem = f"the plugin does not load: {type(error).__name__}: {error}"
-        raise InputError(problem, path, line) from None
     if _registered() == before:
         problem = (
             "this file registers nothing. Call simulator.register_cost_model or "
             "simulator.register_scheduler at its top level."
         )
         raise InputError(problem, path)
+
+
+@contextmanager
+def as_script(path: Path, failure: str) -> Iterator[None]:
+    """The file can import its neighbours, and what it raises becomes one message with its line."""
+    sys.path.append(str(path.resolve().parent))
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+        line = frames[-1].lineno if frames else getattr(error, "lineno", None)
+        raise InputError(f"{failure}: {type(error).__name__}: {error}", path, line) from None
 
 
 def _registered() -> list[object]:

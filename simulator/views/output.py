@@ -17,6 +17,8 @@ _VIEWS = {
     "Explanation": "steps:StepView",
     "Difference": "steps:DifferenceView",
     "Comparison": "steps:ComparisonView",
+    "Tuning": "tune:TuningView",
+    "Suite": "suite:SuiteView",
     "Sweep": "sweep:SweepView",
     "PlanSearch": "plan:PlanView",
     "Validation": "validation:ValidationView",

@@ -12,7 +12,7 @@ from simulator.hardware.cluster import Cluster
 from simulator.scheduling.as_given import as_given
 from simulator.scheduling.lhs import memory_limit_bytes
 from simulator.scheduling.local_search.rewrite import movable_computations
-from simulator.scheduling.memory import peak_memory
+from simulator.scheduling.memory import MemoryUse, peak_memory
 from simulator.scheduling.problem import CostEstimate, Problem
 from simulator.scheduling.registry import make_schedule
 from simulator.scheduling.resources import slot_limits, slots_used
@@ -49,8 +49,7 @@ def choose_order(
         return None
     xlas_limit_bytes = limit_bytes = memory_limit_bytes(problem)
     if settings.memory_limit_bytes is None:
-        more_bytes = int(_MORE_MEMORY_SHARE * cluster.gpu.memory_bytes)
-        limit_bytes = min(limit_bytes, memory.temporary_bytes + more_bytes)
+        limit_bytes = min(limit_bytes, allowed_bytes(memory, cluster))
     problem = replace(
         problem,
         settings=settings.model_copy(update={"memory_limit_bytes": limit_bytes}),
@@ -82,6 +81,11 @@ def choose_order(
     if after.temporary_bytes > max(limit_bytes, memory.temporary_bytes):
         return order.kept(f"that of `{settings.name}` needs more memory than is allowed")
     return order
+
+
+def allowed_bytes(own: MemoryUse, cluster: Cluster) -> int:
+    """For temporaries, given those of XLA's own order."""
+    return own.temporary_bytes + int(_MORE_MEMORY_SHARE * cluster.gpu.memory_bytes)
 
 
 def _scheduled(problem: Problem, own: Schedule) -> Schedule:

@@ -82,12 +82,20 @@ def wiring_of(graph: Graph) -> str:
     return hashlib.sha256(repr(sorted(map(repr, wiring))).encode()).hexdigest()[:32]
 
 
+def write_order(order: Order, path: Path) -> None:
+    write_text(path, json.dumps(order.model_dump()) + "\n")
+
+
+def read_order(path: Path) -> Order:
+    return parse_spec(Order, read_document(path))
+
+
 def save_order(order: Order, folder: Path) -> None:
-    write_text(folder / f"{order.fingerprint}.json", json.dumps(order.model_dump()) + "\n")
+    write_order(order, folder / f"{order.fingerprint}.json")
 
 
 def load_orders(folder: Path) -> list[Order]:
     if not (paths := sorted(folder.glob("*.json"))):
         problem = "no saved order is here. Give the folder that `save=` or `lhsim tune` wrote."
         raise InputError(problem, folder)
-    return [parse_spec(Order, read_document(path)) for path in paths]
+    return list(map(read_order, paths))

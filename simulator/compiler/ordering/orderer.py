@@ -49,6 +49,11 @@ class Orderer:
     # If given, these are the only orders that it applies.
     saved: list[Order] | None
     release: str
+    # It leaves XLA's order in place.
+    only_finds: bool = False
+
+    def can_reorder(self, graph: Graph) -> bool:
+        return not (graph.donated and load_release(self.release).transform_drops_donation)
 
     def transform(self, proto: bytes, compile: Compile) -> bytes | None:
         # This spares the autotuner's many small modules a parse.
@@ -64,14 +69,14 @@ class Orderer:
             return None
         if not any(op.kind is Kind.START and not op.sync for op in graph.ops()):
             return None
-        if graph.donated and load_release(self.release).transform_drops_donation:
+        if not (self.only_finds or self.can_reorder(graph)):
             log.warning(printable(f"{graph.name}: keeps XLA's order. {DROPS_DONATION}"))
             return None
         if self.saved is None:
             compile.order = choose_order(graph, cluster, self._limited(compile), self.estimator)
         else:
             compile.order = self._saved_for(graph)
-        if not (compile.order and compile.order.op_names):
+        if self.only_finds or not (compile.order and compile.order.op_names):
             return None
         return _reordered(module, compile.order)
 

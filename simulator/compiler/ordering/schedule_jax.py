@@ -48,12 +48,10 @@ def schedule_jax(
         raise InputError("give `save` or `load`, not both: loading searches for nothing to save.")
     settings, model = _settings(scheduler, budget), cost_models.load_cost_model(estimator)
     saved = None if load is None else load_orders(Path(load))
-    registered = {*cost_models.registered_plugins(), *schedulers.registered_plugins()}
-    digest = Contents(Path.cwd(), registered).digest(
-        cache.digest(*(each.model_dump_json() for each in saved))
-        if saved
-        else [cluster, settings, estimator]
-    )
+    if saved:
+        digest: str | None = cache.digest(*(each.model_dump_json() for each in saved))
+    else:
+        digest = digest_of([cluster, settings, estimator])
     _show_log()
     with installed_jax() as release:
         orderer = Orderer(cluster, settings, model, saved, release.name)
@@ -62,6 +60,12 @@ def schedule_jax(
     for note in unchecked_jax_notes():
         log.warning(note)
     return scheduling
+
+
+def digest_of(settings: list[Any]) -> str | None:
+    """None if they name code of the user's, for which no digest can vouch."""
+    registered = {*cost_models.registered_plugins(), *schedulers.registered_plugins()}
+    return Contents(Path.cwd(), registered).digest(settings)
 
 
 def _settings(scheduler: str | Mapping[str, Any], budget: int | None) -> SchedulerSettings:

@@ -76,13 +76,17 @@ def is_for_gpu(text: str) -> bool:
     return any(mark in text for mark in _GPU_MARKS)
 
 
-def refuse_unpartitioned(module: Module) -> None:
+def unpartitioned_mark(module: Module) -> re.Match[str] | None:
     """The partitioner turns shardings into collectives and renames the entry to …_spmd."""
     text = module.text
     mark = _MANUAL.search(text)
     if not mark and "_spmd" not in module.entry and not _COLLECTIVE.search(text):
         mark = _SHARDED.search(text)
-    if mark:
+    return mark
+
+
+def refuse_unpartitioned(module: Module) -> None:
+    if mark := unpartitioned_mark(module):
         problem = (
             "this module is not yet partitioned: it has shardings where each GPU's program has "
             f"collectives. Give the compiled module. {HOW_TO_GET_HLO}"

@@ -1,0 +1,161 @@
+"""What `tune` found: each step from XLA's default, with its gain, and how to use the last.
+
+step                  step time    gain  range             peak memory
+XLA as it is           150.2 ms                               12.1 GiB
+pipelined all-gathers  141.0 ms   +6.5%  +4.5% to +7.0%       13.0 GiB
+"""
+
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from simulator.base.units import format_bytes, format_us
+from simulator.costs.hardware.step_constants import gain_range
+from simulator.reports.answer import InNotebook
+from simulator.reports.tables import Table, percent
+from simulator.scenario.result import Result
+from simulator.studies.tune.trials import Flags
+
+_FIGURES = (
+    *("step_time_us", "compute_us", "exposed_comm_us", "idle_us", "host_wait_us"),
+    *("peak_memory_bytes", "fits", "guessed_share"),
+)
+
+
+@dataclass(frozen=True)
+class Rung:
+    name: str
+    # All that it needs beside the user's own, and not only the last to be added.
+    flags: Flags
+    # None if it was not simulated, for the reason in `remark`.
+    result: Result | None
+    # The step that it changes.
+    before: Result | None = None
+    remark: str = ""
+
+    @property
+    def gain(self) -> float | None:
+        return _gain(self.before, self.result) if self.before and self.result else None
+
+    @property
+    def remarks(self) -> str:
+        too_large = self.result is not None and not self.result.fits
+        inside = self.gain is not None and self.gain >= 0 and _is_inside_error(self.gain)
+        said = ["does not fit"] * too_large + ["inside the error"] * inside + [self.remark]
+        return "; ".join(filter(None, said))
+
+    def to_dict(self) -> dict[str, Any]:
+        gain = self.gain
+        return {
+            "name": self.name,
+            "xla_flags": " ".join(self.flags),
+            **{key: self.result and getattr(self.result, key) for key in _FIGURES},
+            "gain": gain,
+            "gain_range": None if gain is None else gain_range(gain),
+            "inside_error": None if gain is None else _is_inside_error(gain),
+            "remark": self.remarks,
+        }
+
+    def cells(self) -> list[str]:
+        if not self.result:
+            return [self.name, "–", "", "", "", self.remarks]
+        gain = ["", ""] if self.gain is None else [percent(self.gain, True), _range(self.gain)]
+        time, memory = self.result.step_time_us, self.result.peak_memory_bytes
+        return [self.name, format_us(time), *gain, format_bytes(memory), self.remarks]
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning(InNotebook):
+    title: str
+    baseline: Result
+    best: Result
+    # From the baseline to the best, and whatever else was tried.
+    rows: tuple[Rung, ...]
+    tried: tuple[Rung, ...]
+    xla_flags: str
+    # By what they are: "profile", "orders", and the final "module".
+    files: dict[str, str]
+    # A line for the training script, if it needs one.
+    python: str
+    notes: tuple[str, ...]
+    compiles: int = 0
+
+    @property
+    def baseline_step_time_us(self) -> float:
+        return self.baseline.step_time_us
+
+    @property
+    def step_time_us(self) -> float:
+        return self.best.step_time_us
+
+    @property
+    def gain(self) -> float:
+        return _gain(self.baseline, self.best)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys([*self.notes, *self.best.warnings]))
+
+    @property
+    def finding(self) -> str:
+        before, after = format_us(self.baseline_step_time_us), format_us(self.step_time_us)
+        if not self.best.fits:
+            return "Nothing that was tried fits in memory, so nothing is recommended."
+        if self.best is self.baseline:
+            return f"Nothing that was tried is faster than XLA as it is, at {before}."
+        inside = " That is inside the simulator's error: time it before you rely on it."
+        return (
+            f"Simulated, the step goes from {before} to {after}: {self.gain:+.1%} "
+            f"({_range(self.gain)})."
+            + inside
+            * (self.baseline.fits and _is_inside_error(self.gain))
+        )
+
+    @property
+    def instructions(self) -> list[str]:
+        if self.best is self.baseline:
+            return []
+        lines = [f"export XLA_FLAGS={shlex.quote(self.xla_flags)}"] * bool(self.xla_flags)
+        return lines + [self.python] * bool(self.python)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "baseline_step_time_us": self.baseline_step_time_us,
+            "step_time_us": self.step_time_us,
+            "gain": self.gain,
+            "gain_range": gain_range(self.gain),
+            "peak_memory_bytes": self.best.peak_memory_bytes,
+            "fits": self.best.fits,
+            "xla_flags": self.xla_flags,
+            "python": self.python,
+            "files": self.files,
+            "rows": [row.to_dict() for row in self.rows],
+            "tried": [row.to_dict() for row in self.tried],
+            "compiles": self.compiles,
+            "warnings": self.warnings,
+        }
+
+    def tables(self) -> list[Table]:
+        header = "step", "step time", "gain", "range", "peak memory", ""
+        ladder = [row.cells() for row in self.rows]
+        tables = [Table(self.title, header, ladder, ends_in_text=True)]
+        if self.tried:
+            others = [row.cells() for row in self.tried]
+            tables.append(Table("Tried and left out", header, others, ends_in_text=True))
+        return tables
+
+    def __repr__(self) -> str:
+        return "\n".join([self.title, self.finding, *self.instructions])
+
+
+def _gain(before: Result, after: Result) -> float:
+    return before.step_time_us / after.step_time_us - 1
+
+
+def _is_inside_error(gain: float) -> bool:
+    low, high = gain_range(gain)
+    return low <= 0 <= high
+
+
+def _range(gain: float) -> str:
+    return " to ".join(percent(end, signed=True) for end in gain_range(gain))
