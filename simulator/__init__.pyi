@@ -27,7 +27,7 @@ from .scheduling.problem import Problem as Problem
 from .scheduling.registry import register_scheduler as register_scheduler
 from .scheduling.schedule import Schedule as Schedule
 from .scheduling.validity import check_schedule as check_schedule
-from .studies.compare import compare as compare
+from .studies.compare.study import compare as compare
 from .studies.explain.study import explain as explain
 from .studies.plan.study import plan as plan
 from .studies.sweep.study import sweep as sweep

@@ -6,13 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from simulator.reports.answer import Answer
-from simulator.views.text import print_tables, print_warnings
+from simulator.views.text import print_markdown, print_tables, print_warnings
 
 RESULT_VERSION = 1
 
 
 def report(
-    answer: Answer, as_json: bool, html: Path | None = None, plot: Path | None = None
+    answer: Answer,
+    as_json: bool,
+    html: Path | None = None,
+    plot: Path | None = None,
+    markdown: bool = False,
 ) -> None:
     """Write the page and the picture that were asked for, then print the answer."""
     if html or plot:
@@ -25,7 +29,7 @@ def report(
     if as_json:
         print_json(answer.to_dict())
     else:
-        print_tables(answer.tables())
+        (print_markdown if markdown else print_tables)(answer.tables())
         print_warnings(answer.warnings)
 
 

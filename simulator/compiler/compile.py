@@ -20,6 +20,7 @@ from typing import Any
 from simulator.base.errors import InputError
 from simulator.base.files import read_text
 from simulator.compiler import worker
+from simulator.compiler.installed import installed_jax
 from simulator.compiler.pjrt import Transform
 from simulator.compiler.target import target_config, topology
 from simulator.hardware.cluster import Cluster
@@ -96,7 +97,9 @@ def flags_in_force() -> list[str]:
 
 @contextmanager
 def _child(folder: Path, flags: Sequence[str]) -> Iterator[tuple["Popen[bytes]", Connection]]:
-    dump = "--xla_dump_to=dump", "--xla_dump_hlo_as_text"
+    dump = ["--xla_dump_to=dump", "--xla_dump_hlo_as_text"]
+    with installed_jax() as release:
+        dump += ["--xla_dump_compact_gte=false"] * ("xla_dump_compact_gte" in release.flag_types)
     every = " ".join([*NO_DEVICE_FLAGS, *flags_in_force(), *flags, *dump])
     # Without the last, JAX may ask a cloud's metadata server whether it runs on a TPU.
     settings = {"XLA_FLAGS": every, "JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}

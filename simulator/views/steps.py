@@ -10,7 +10,7 @@ from simulator.reports.explain.breakdown import StepBreakdown
 from simulator.reports.tables import Table, percent
 from simulator.scenario.result import Result
 from simulator.scenario.stages import Stages
-from simulator.studies.compare import Comparison, estimator_of, finding
+from simulator.studies.compare.one_module import Comparison, estimator_of, finding
 from simulator.studies.explain.advice import advice_table
 from simulator.studies.explain.study import Difference, Explanation
 from simulator.studies.explain.what_if import gains_table

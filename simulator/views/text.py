@@ -1,5 +1,6 @@
 """Tables and warnings in a terminal. Users' text is never read as markup or escape codes."""
 
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +10,8 @@ from simulator.reports.tables import Table
 
 # A pipe or a file has no width to wrap to.
 _UNWRAPPED_COLUMNS = 200
+# An underscore inside a word is not emphasis.
+_MARKUP = re.compile(r"[\\`*|<>\[\]&~$#@]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def print_text(text: str) -> None:
@@ -46,6 +49,19 @@ def print_tables(tables: Iterable[Table]) -> None:
             console.print(grid)
         if table.caption:
             console.print(Text(printable(table.caption), "dim"))
+
+
+def print_markdown(tables: Iterable[Table]) -> None:
+    def escaped(text: str) -> str:
+        return _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
+
+    blocks = []
+    for table in tables:
+        rule = [":--" if at < table.text_columns else "--:" for at in range(len(table.header))]
+        rows = [map(escaped, table.header), rule, *(map(escaped, row) for row in table.rows)]
+        grid = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        blocks += [f"**{escaped(table.title)}**", grid, escaped(table.caption)]
+    print("\n\n".join(filter(None, blocks)))
 
 
 def print_warnings(warnings: Iterable[str]) -> None:

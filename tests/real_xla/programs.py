@@ -48,7 +48,7 @@ def flax_step(mesh, layers=2):
     return jax.jit(step, donate_argnums=(0, 1)).trace(*inputs, x)
 
 
-def fsdp_mlp(mesh):
+def fsdp_mlp(mesh, **options):
     def loss(weights, x):
         for w in weights:
             x = jax.nn.gelu(x @ w)
@@ -58,6 +58,6 @@ def fsdp_mlp(mesh):
         value, gradients = jax.value_and_grad(loss)(weights, x)
         return value, [w - 0.01 * g for w, g in zip(weights, gradients, strict=True)]
 
-    return jax.jit(step).trace(
+    return jax.jit(step, **options).trace(
         [array(mesh, (4096, 4096), "fsdp")] * 3, array(mesh, (65536, 4096), "fsdp")
     )

@@ -5,7 +5,7 @@ from functools import cache
 from simulator.accuracy.validation.result import Check, Validation
 from simulator.graph.builder import GraphBuilder
 from simulator.scenario.run import run
-from simulator.studies.compare import compare
+from simulator.studies.compare.study import compare
 from simulator.studies.explain.study import explain
 from simulator.studies.plan.study import plan
 from simulator.studies.sweep.study import sweep

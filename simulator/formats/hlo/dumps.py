@@ -48,17 +48,14 @@ def architecture_of(file: PathLike) -> str:
 
 def pick_with_note(folder: PathLike, read: Callable[[Path], Graph]) -> tuple[Graph, str]:
     """The module that does the most work, in its most compiled form."""
-    try:
-        candidates = [found for path in sorted(Path(folder).iterdir()) if (found := _rank(path))]
-    except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror}.", folder) from None
+    candidates = _candidates(folder)
     if not candidates:
         raise InputError(
             "this folder holds no HLO text. Run the program with "
             'XLA_FLAGS="--xla_dump_to=DIR --xla_dump_hlo_as_text" and the compilation cache off.',
             folder,
         )
-    best = {each.module: each for each in sorted(candidates, key=lambda each: -each.rank)}
+    best = _most_compiled(candidates)
     # A program compiles many helpers, and most have neither a matmul nor a collective.
     by_size = sorted(best.values(), key=lambda each: (each.size_bytes, each.module), reverse=True)
     steps = [each for each in by_size if len(best) > 1 and _OF_A_STEP.search(read_bytes(each.path))]
@@ -78,6 +75,25 @@ def pick_with_note(folder: PathLike, read: Callable[[Path], Graph]) -> tuple[Gra
     stage = f", {_STAGES[chosen.rank][1]}" if chosen.rank < len(_STAGES) else ""
     note = f"From {folder}, read {chosen.path.name}: {which}{stage}. Name a file to read another."
     return graphs[chosen], note + unread
+
+
+def modules_in(folder: PathLike) -> list[Path] | None:
+    """One file for each module that a folder collects. None if XLA dumped a program there."""
+    candidates = _candidates(folder)
+    if any(_MODULE.match(each.path.name) for each in candidates):
+        return None
+    return [each.path for each in _most_compiled(candidates).values()]
+
+
+def _candidates(folder: PathLike) -> list[_Candidate]:
+    try:
+        return [found for path in sorted(Path(folder).iterdir()) if (found := _rank(path))]
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}.", folder) from None
+
+
+def _most_compiled(candidates: list[_Candidate]) -> dict[str, _Candidate]:
+    return {each.module: each for each in sorted(candidates, key=lambda each: -each.rank)}
 
 
 def _work(graph: Graph) -> tuple[int, int]:

@@ -212,9 +212,15 @@ def add_element(named: dict[str, Instruction], name: str, line: int) -> Instruct
 
 
 def link_late(
-    named: dict[str, Instruction], late: list[tuple[Instruction, list[str]]], source: str
+    named: dict[str, Instruction],
+    late: list[tuple[Instruction, list[str]]],
+    source: str,
+    unprinted: dict[str, int] | None = None,
 ) -> list[Instruction]:
-    """Link the instructions that name later ones, and put all in an order that can run."""
+    """Link the instructions that name later ones, and put all in an order that can run.
+
+    If `unprinted` is given, it takes the control predecessors that are defined nowhere.
+    """
 
     def find(name: str, line: int) -> Instruction:
         try:
@@ -228,6 +234,11 @@ def link_late(
 
     for instruction, names in late:
         controls = instruction.names("control-predecessors")
+        if unprinted is not None:
+            for name in controls:
+                if name.partition("#")[0] not in named:
+                    unprinted.setdefault(name, instruction.line)
+            controls = [name for name in controls if name.partition("#")[0] in named]
         instruction.operands = [find(name, instruction.line) for name in names]
         instruction.after = tuple(find(name, instruction.line) for name in controls)
     return topological(list(named.values()), source)

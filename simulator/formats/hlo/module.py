@@ -72,6 +72,8 @@ class Module:
         self.entry_is_assumed = False
         # Words of the computations read so far, each with the first line that it stands on.
         self.unknown_opcodes: dict[str, int] = {}
+        # Control predecessors that a compact dump names and does not define.
+        self.unprinted_elements: dict[str, int] = {}
         self.unknown_attributes: dict[str, int] = {}
         self._blocks: dict[str, Block] = {}
         self._counted = (0, 1)
@@ -279,7 +281,9 @@ class Module:
                 if is_root and root:
                     raise InputError(f'"{name}" has a second ROOT. Keep one.')
                 root = each if is_root else root
-            ordered = link_late(named, late, self.source) if late else list(named.values())
+            is_compact = late and any("#" in each for each in named)
+            unprinted = self.unprinted_elements if is_compact else None
+            ordered = link_late(named, late, self.source, unprinted) if late else [*named.values()]
         except InputError as error:
             raise InputError(error.problem, self.source, error.line or line) from None
         if not named:

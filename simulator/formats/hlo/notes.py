@@ -41,6 +41,12 @@ def _on_syntax(module: Module) -> Iterator[str]:
             f'No computation is marked ENTRY, so the last, "{module.entry}", is taken for it. '
             "If the text was cut short, copy it again."
         )
+    if module.unprinted_elements:
+        yield (
+            "Control edges from tuple elements that the dump leaves out are dropped, so a new order "
+            f"may break them: {_with_lines(module.unprinted_elements)}. Dump with "
+            "--xla_dump_compact_gte=false."
+        )
     if module.unknown_opcodes:
         yield (
             "Opcodes that lhsim does not know are taken to pass once over their operands on one "

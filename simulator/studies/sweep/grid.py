@@ -25,7 +25,7 @@ from simulator.studies.sweep.ranges import Range, quantity
 from simulator.studies.workers.task import STUDY_KEYS
 
 MAX_POINTS = 100_000
-VARIANT = "variant"
+VARIANT, GRAPH = "variant", "workload.graph"
 _RANGE_KEYS = {"from", "to", "step", "factor", "points"}
 
 

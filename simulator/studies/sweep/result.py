@@ -20,6 +20,7 @@ from simulator.scenario.scenario import Scenario
 from simulator.studies.metric import STEP_TIME, TOKENS_AT_A_LOAD, Metric, metric_of
 from simulator.studies.sweep import export
 from simulator.studies.sweep.grid import (
+    GRAPH,
     Axis,
     as_json,
     as_text,
@@ -91,12 +92,22 @@ class Sweep(InNotebook):
     @property
     def best(self) -> Row:
         """The fastest row, among those that fit in memory and keep their limits, if any does."""
+        return min(self._ran, key=self._rank)
 
-        def rank(row: Row) -> tuple[bool, bool, float]:
-            misses = self.metric is TOKENS_AT_A_LOAD and not row["within_limits"]
-            return not row["fits"], misses, self.metric.cost(row)
+    def _rank(self, row: Row) -> tuple[bool, bool, float]:
+        misses = self.metric is TOKENS_AT_A_LOAD and not row["within_limits"]
+        return not row["fits"], misses, self.metric.cost(row)
 
-        return min(self._ran, key=rank)
+    def _module(self, row: Row) -> str:
+        return as_text(row[GRAPH]) if GRAPH in row else ""
+
+    @cached_property
+    def _best_by_module(self) -> dict[str, Row]:
+        """Unrelated modules are not ranked against each other."""
+        rows: dict[str, list[Row]] = {}
+        for row in self._ran:
+            rows.setdefault(self._module(row), []).append(row)
+        return {module: min(each, key=self._rank) for module, each in rows.items()}
 
     @property
     def varied_keys(self) -> list[str]:
@@ -115,10 +126,7 @@ class Sweep(InNotebook):
 
     @cached_property
     def findings(self) -> list[str]:
-        best, worst = self.best, max(self._ran, key=self.metric.cost)
-        found = [f"Best {self.metric.label}: {self.metric.text(best)}, at {self._name(best)}."]
-        if self.metric.cost(worst) > self.metric.cost(best):
-            found.append(f"Worst: {self.metric.text(worst)}, at {self._name(worst)}.")
+        found = self._extremes()
         if len(self.axes) > 1 and (effects := self._effects()):
             found.append(f"From its best value to its worst, with the rest held: {effects}.")
         if too_large := sum(not row["fits"] for row in self._ran):
@@ -128,6 +136,22 @@ class Sweep(InNotebook):
             found.append(f"{counted(len(failed), 'point')} failed. The first, at {first}")
         return found
 
+    def _extremes(self) -> list[str]:
+        bests, metric = list(self._best_by_module.values()), self.metric
+        if 1 < len(bests) == len(self._ran):
+            return [
+                "Each row is another module, so none is ranked. `lhsim compare` gives each "
+                "estimator's gain on them."
+            ]
+        found = [
+            f"Best {metric.label}: {metric.text(best)}, at {self._name(best)}."
+            for best in bests[:_SHOWN_AT_EACH_END]
+        ]
+        worst = max(self._ran, key=metric.cost)
+        if len(bests) == 1 and metric.cost(worst) > metric.cost(bests[0]):
+            found.append(f"Worst: {metric.text(worst)}, at {self._name(worst)}.")
+        return found
+
     def _name(self, row: Row) -> str:
         return ", ".join(f"{key} = {as_text(row[key])}" for key in self.varied_keys)
 
@@ -135,6 +159,8 @@ class Sweep(InNotebook):
         """Each axis's median effect over the lines of the grid that run along it."""
         effects = []
         for at, axis in enumerate(self.axes):
+            if GRAPH in axis.cells[0]:
+                continue
             lines: dict[tuple[int, ...], list[float]] = {}
             for position, row in zip(positions(self.axes), self.rows, strict=True):
                 if row["error"] is None and 0 < (cost := self.metric.cost(row)) < float("inf"):
@@ -149,7 +175,7 @@ class Sweep(InNotebook):
         if len(self.rows) <= _MAX_SHOWN_ROWS:
             cells, caption = list(map(self._cells, self.rows)), self.findings
         else:
-            ranked = list(map(self._cells, sorted(self._ran, key=self.metric.cost)))
+            ranked = list(map(self._cells, sorted(self._ran, key=self._cost_over_best)))
             cells, ends = ranked, _SHOWN_AT_EACH_END
             if len(ranked) > 2 * ends:
                 cells = [*ranked[:ends], ["…"] + [""] * len(header), *ranked[-ends:]]
@@ -169,15 +195,17 @@ class Sweep(InNotebook):
     def _beside(self) -> Mapping[str, str]:
         return _BESIDE_A_STEP if self.metric is STEP_TIME else _BESIDE_A_SERVER
 
-    @cached_property
-    def _best_value(self) -> float:
-        return float(self.best[self.metric.key])
+    def _cost_over_best(self, row: Row) -> float:
+        best = self._best_by_module[self._module(row)]
+        return self.metric.cost(row) / (self.metric.cost(best) or 1.0)
 
     def _cells(self, row: Row) -> list[str]:
         varied = [as_text(row[key]) for key in self.varied_keys]
         if row["error"]:
             return [*varied, *"––––", row["error"]]
-        value, best = row[self.metric.key], self._best_value
+        value = row[self.metric.key]
+        is_alone = 1 < len(self._best_by_module) == len(self._ran)
+        best = 0 if is_alone else self._best_by_module[self._module(row)][self.metric.key]
         beside = (
             "–"
             if row[key] is None

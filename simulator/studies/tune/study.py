@@ -13,12 +13,11 @@ from simulator.base.files import PathLike, make_folder
 from simulator.base.units import format_bytes, format_us
 from simulator.compiler.compile import NO_DEVICE_FLAGS, Program, flags_in_force
 from simulator.compiler.installed import installed_jax, unchecked_jax_notes
-from simulator.compiler.ordering.order import wiring_of
 from simulator.compiler.ordering.orderer import Orderer
 from simulator.compiler.ordering.schedule_jax import digest_of
 from simulator.costs.registry import load_cost_model
 from simulator.formats.xla_release import release_of
-from simulator.graph import Graph
+from simulator.graph import Graph, Kind
 from simulator.hardware.cluster import Cluster
 from simulator.scenario.chain import result_of
 from simulator.scenario.overrides import Overrides, split_key
@@ -98,7 +97,7 @@ def _with_compiles(
     trials = Trials(program, orderer, settings, folder / "compiles", simulate, clock.tick)
     climb = Climb(trials, clock, set(program.options))
     own, dumped = climb.baseline.graph, subject.compiled
-    is_same = dumped is not None and wiring_of(own) == wiring_of(dumped)
+    is_same = dumped is not None and _op_names(own) == _op_names(dumped)
     climb.run(will_reorder=orderer.can_reorder(own))
     names_hold = subject.is_traced or is_same
     finishes = [
@@ -112,6 +111,11 @@ def _with_compiles(
     usual = [flag for flag in NO_DEVICE_FLAGS if "triton" in flag]
     tuning = _tuning(subject, climb.rows, climb.tried, finishes, usual, notes)
     return replace(tuning, compiles=trials.compiles)
+
+
+def _op_names(graph: Graph) -> set[tuple[str, str]]:
+    """A dump may leave out the names of tuples' elements."""
+    return {(op.name, op.opcode) for op in graph.ops() if op.kind is not Kind.ELEMENT}
 
 
 def _differences(recompiled: Result, dumped: Result) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""One compile under some flags, and what it is worth. Each is kept, so that a killed run resumes."""
+"""One compile under some flags, and its worth. Each is kept, so that a killed run resumes."""
 
 import time
 from collections.abc import Callable, Sequence

@@ -24,11 +24,11 @@ def progress_of(what: str, shown: bool) -> Iterator[Report]:
             line = bar.add_task(what, total=None)
             yield lambda done, total: bar.update(line, completed=done, total=total)
     else:
-        last_s = time.monotonic()
+        began_s = last_s = time.monotonic()
 
         def report(done: int, total: int) -> None:
             nonlocal last_s
-            if time.monotonic() - last_s >= _LINE_EVERY_S:
+            if time.monotonic() - last_s >= max(_LINE_EVERY_S, (last_s - began_s) / 4):
                 last_s = time.monotonic()
                 print(f"{done:,} of {total:,} {what}", file=sys.stderr, flush=True)
 

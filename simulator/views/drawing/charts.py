@@ -44,6 +44,8 @@ class Axis:
     from_zero: bool = False
     # Places and their labels, where the numbers alone would not do.
     ticks: Sequence[tuple[float, str]] = ()
+    # Each tick is a row, one below the other from 0 down, and none may be left out.
+    names_rows: bool = False
 
 
 @dataclass(frozen=True)

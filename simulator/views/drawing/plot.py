@@ -135,6 +135,8 @@ def _height_inches(chart: Chart) -> float:
         return 0.85 + chart.rows[-1][-1][1] * _LANE_INCHES + _MEMORY_INCHES * bool(chart.memory)
     if isinstance(chart, Bars) and not chart.across:
         return 1.0 + 0.33 * (len(chart.labels) + len(chart.rules))
+    if isinstance(chart, Lines) and chart.y.names_rows:
+        return 1.1 + len(chart.y.ticks) * (0.2 + 0.06 * min(len(chart.series), 8))
     # A long legend takes its room from the chart.
     return 3.5 + 0.07 * len(chart.series) if isinstance(chart, Lines) else 3.5
 
@@ -186,7 +188,16 @@ def _set_axis(axes: Axes, name: str, axis: Axis) -> None:
     if axis.from_zero:
         axes.set(**{f"{name}lim": (0, high)})
     step = 1 if len(axis.ticks) <= 14 else math.ceil(len(axis.ticks) / min(12, _letters(axes) // 8))
-    if ticks := axis.ticks[::step]:
+    ticks = axis.ticks[::step]
+    if axis.names_rows:
+        letters = min(60, _letters(axes) // 2)
+        names = [_short(label, letters) for _, label in axis.ticks]
+        drawn.set_ticks([at for at, _ in axis.ticks], names, color=INK)
+        drawn.set_ticks([at - 0.5 for at, _ in axis.ticks], minor=True)
+        drawn.grid(False)
+        drawn.grid(True, "minor")
+        axes.set_ylim(0.5 - len(names), 0.5)
+    elif ticks:
         drawn.set_ticks([at for at, _ in ticks], [_short(label, 24) for _, label in ticks])
         drawn.set_ticks([], minor=True)
     labels: Any = drawn.get_ticklabels() if name == "x" and (ticks or axis.log) else []

@@ -101,3 +101,19 @@ def test_a_plain_collective_becomes_a_pair_where_an_op_runs_beside_it():
 def test_an_element_that_is_not_there_is_refused_with_its_line(operand, message):
     with pytest.raises(InputError, match=f":5: .*{message}"):
         parse_hlo(module(f"p = (f32[8], f32[4]) parameter(0)\nn = f32[8] negate(%{operand})"))
+
+
+def test_a_control_edge_from_an_element_that_is_not_printed_is_dropped_with_a_warning():
+    text = """HloModule m
+ENTRY main {
+  p = (f32[8], f32[8]) parameter(0)
+  a = f32[8] negate(p#0)
+  ROOT b = f32[8] negate(%s), control-predecessors={a, get-tuple-element.7}
+}"""
+    graph = parse_hlo(text % "p#1", "m.hlo")
+    ops = graph.computations["main"].ops
+    assert [ops[p].name for p in ops[-1].after] == ["a"]
+    assert any("get-tuple-element.7 (line 5)" in note for note in graph.notes)
+    longhand = text.replace("negate(p#0)", "get-tuple-element(p), index=0") % "a"
+    with pytest.raises(InputError, match=r"get-tuple-element\.7"):
+        parse_hlo(longhand, "m.hlo")

@@ -1,10 +1,8 @@
-"""Which cost model gives the faster step, and how wrong is each?
+"""One module, scheduled under each estimator, with every schedule run under the same truth.
 
-Schedule under each estimator, then run every schedule under the same truth:
-
-    scheduler  estimator        predicted  step time  speed-up  exposed comm  …
-    sync       none                     –   986.9 ms    1.000×      275.6 ms
-    lhs        xla-before-a2a  3,689.1 ms   852.4 ms    1.158×      118.4 ms
+scheduler  estimator        predicted  step time  speed-up  exposed comm  …
+sync       none                     –   951.6 ms    1.000×      275.6 ms
+lhs        xla-before-a2a  3,689.1 ms   847.9 ms    1.122×      118.4 ms
 """
 
 from collections.abc import Sequence
@@ -19,9 +17,9 @@ from simulator.reports.answer import InNotebook
 from simulator.reports.tables import Table, percent
 from simulator.scenario.chain import result_of
 from simulator.scenario.measured_step import adjusted
-from simulator.scenario.overrides import Overrides, anchor_paths
+from simulator.scenario.overrides import anchor_paths
 from simulator.scenario.result import Result
-from simulator.scenario.scenario import Scenario, Target, load_scenario
+from simulator.scenario.scenario import Scenario
 from simulator.scenario.stages import Stages
 from simulator.scheduling.registry import BLIND_SCHEDULERS, DEFAULT_SCHEDULER
 
@@ -32,10 +30,11 @@ ESTIMATORS = ("xla-before-a2a", "xla", "ring", "s-curve", "perf-table", "hardwar
 class Comparison(InNotebook):
     # For each truth: the row with no overlap, the module's own order if final, each estimator's.
     rows: tuple[Result, ...]
+    notes: tuple[str, ...] = ()
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(warning for row in self.rows for warning in row.warnings))
+        return list(dict.fromkeys([*self.notes, *(w for row in self.rows for w in row.warnings)]))
 
     def to_dict(self) -> dict[str, Any]:
         return {"rows": [row.to_dict() | {"estimator": estimator_of(row)} for row in self.rows]}
@@ -52,17 +51,19 @@ def estimator_of(row: Result) -> str:
     return "none" if row.scheduler in BLIND_SCHEDULERS else row.estimator
 
 
-def compare(
-    target: Target,
-    estimators: Sequence[CostModelLike] | None = None,
-    truths: Sequence[CostModelLike] | None = None,
-    overrides: Overrides | None = None,
-) -> Comparison:
-    """Estimators × truths. By default, those that the scenario varies, or else the usual ones."""
+def compare_on(
+    scenario: Scenario,
+    estimators: Sequence[CostModelLike] | None,
+    truths: Sequence[CostModelLike] | None,
+    baseline: CostModelLike | None = None,
+) -> tuple[tuple[Result, ...], int]:
+    """The rows of a `Comparison`. `baseline` comes first among the estimators, which it counts."""
     stages = Stages()
-    scenario, _ = adjusted(load_scenario(target, overrides), stages)
+    scenario, _ = adjusted(scenario, stages)
     estimators = _chosen(scenario, "estimator", estimators, ESTIMATORS)
     truths = _chosen(scenario, "truth", truths, ())
+    if baseline is not None:
+        estimators = _led_by(_chosen(scenario, "estimator", [baseline], ())[0], estimators)
     graph = stages.job(scenario).graph
     is_final, asked = graph.stage is Stage.FINAL, scenario.for_graph(graph).settings.scheduler.name
     scheduler = DEFAULT_SCHEDULER if asked is None or asked in BLIND_SCHEDULERS else asked
@@ -75,7 +76,14 @@ def compare(
         for name, estimator in [(b, truth) for b in baselines]
         + [(scheduler, e) for e in estimators]
     ]
-    return Comparison(tuple(result_of(each, stages) for each in variants))
+    return tuple(result_of(each, stages) for each in variants), len(estimators)
+
+
+def _led_by(first: Any, models: list[Any]) -> list[Any]:
+    names = [load_cost_model(each, as_estimator=True).name for each in models]
+    if first not in models and first in names:
+        first = models[names.index(first)]
+    return [first, *(each for each in models if each != first)]
 
 
 def _chosen(

@@ -1,0 +1,1 @@
+"""Which cost model schedules best: on one module, or over a suite of them."""
