@@ -54,7 +54,7 @@ def _thresholds(*sizes_bytes: int) -> Flags:
 # As MaxText's launch scripts for Llama on H100s have them.
 MAXTEXT_FLAGS = (
     *(_SCHEDULER, *_pipelined(*_COMBINED), _DOUBLE_BUFFERING),
-    *_thresholds(1024 * _MIB, 128 * _MIB, 1024 * _MIB),
+    *_thresholds(1024 * _MIB, 32 * _MIB, 128 * _MIB),
 )
 
 
