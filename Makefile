@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test test-jax lint install
 
 demo: .venv/installed
-	$(BIN)/lhsim compare configs/mixtral_8x7b_2x8.yaml
+	$(BIN)/lhsim compare suite --baseline xla-before-a2a
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4

@@ -37,6 +37,8 @@ def basis(name, settings) -> str:
 def answer(name: str) -> str:
     settings = load_scenario(name).settings
     command = "plan" if settings.plan else "sweep" if settings.vary else "run"
+    if "workload.graph" in settings.vary:
+        return f"`lhsim compare {name}`\n\n{markdown(sim.compare(name).tables()[0])}"
     table = getattr(sim, command)(name).tables()[0]
     return f"`lhsim {command} {name}`{basis(name, settings)}\n\n{markdown(table)}"
 

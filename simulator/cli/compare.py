@@ -7,14 +7,15 @@ from simulator.cli import options
 
 
 def compare(
-    targets: Annotated[
-        list[str],
+    target: options.Target,
+    more: Annotated[
+        list[str] | None,
         typer.Argument(
-            metavar="TARGET...",
-            help="Scenarios or graphs: files, XLA dumps, bundled names, or a folder of them.",
+            metavar="[MORE]...",
+            help="Further targets, for a suite. A folder of modules is a suite too.",
             show_default=False,
         ),
-    ],
+    ] = None,
     estimators: Annotated[
         str | None, typer.Option(metavar="A,B", help="The cost models to schedule under.")
     ] = None,
@@ -40,6 +41,7 @@ def compare(
 
     if as_json and markdown:
         raise InputError("give --json or --markdown, not both.")
+    targets = [target, *(more or ())]
     models = options.names(estimators), options.names(truths)
     comparison = compare_models(targets, *models, options.overrides(settings), baseline=baseline)
     output.report(comparison, as_json, html, plot, markdown)

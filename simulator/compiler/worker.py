@@ -46,7 +46,9 @@ def main(folder: Path, parent: Connection) -> None:
         function = ir.SymbolTable(module.operation)["main"]
         build = options.executable_build_options
         build.use_spmd_partitioning = not job["is_partitioned"]
-        build.use_shardy_partitioner = "sdy." in text and not job["is_partitioned"]
+        # From JAX 0.12 on, HLO has a syntax of its own for Shardy's shardings.
+        is_shardy = "sdy." in text or "sharding={mesh[" in text
+        build.use_shardy_partitioner = is_shardy and not job["is_partitioned"]
         build.allow_spmd_sharding_propagation_to_parameters = _unsharded(
             function, "arg_attrs", len(function.type.inputs)
         )

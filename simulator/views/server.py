@@ -48,7 +48,8 @@ class ServerView:
 
     def page(self) -> Page:
         page = self.step.page()
-        timeline, *others = page.sections
+        advice, timeline, *others = page.sections
+        others.append(advice)
         mean_step = replace(timeline, heading="The mean step", lead=" ".join(page.findings))
         sections = [Section("Latency against load", self._charts(), _LEAD), mean_step, *others]
         own = {figure.label for figure in self.result.figures}

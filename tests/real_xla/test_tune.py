@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import simulator as sim
-from tests.cli.helpers import lhsim
 from tests.real_xla.programs import fsdp_mlp, mesh_of
 
 ROOT = Path(__file__).parents[2]
@@ -35,10 +34,12 @@ traced = jax.jit(step, out_shardings=w.sharding).trace(w, x)
 def tuned(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tune")
     (folder / "step.py").write_text(SCANNED)
-    arguments = "tune", f"{folder}/step.py:traced", "--out", str(folder / "out"), "--json"
-    outcome = lhsim(*arguments)
-    assert outcome.code == 0, outcome.err
-    return json.loads(outcome.out), arguments
+    return tune_apart(folder), folder
+
+
+def tune_apart(folder):
+    command = sys.executable, "-m", "simulator", "tune", "step.py:traced", "--out", folder, "--json"
+    return json.loads(subprocess.check_output(command, cwd=folder))
 
 
 def test_the_ladder_climbs_from_the_baseline_to_a_faster_step(tuned):
@@ -62,8 +63,8 @@ def test_what_it_recommends_gives_the_step_that_it_promises(tuned, monkeypatch):
 
 
 def test_another_process_resumes_with_no_compile(tuned):
-    answer, arguments = tuned
-    again = json.loads(subprocess.check_output([sys.executable, "-m", "simulator", *arguments]))
+    answer, folder = tuned
+    again = tune_apart(folder)
     assert answer["compiles"] > again["compiles"] == 0
     assert again["rows"] == answer["rows"]
 
@@ -74,7 +75,9 @@ def test_two_compiles_are_told_apart_by_their_pipelining(monkeypatch):
     plain = sim.from_jax(names["traced"], CLUSTER)
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_enable_pipelined_all_gather=true")
     difference = sim.explain(sim.from_jax(names["traced"], CLUSTER), plain)
-    assert any("pipelin" in json.dumps(cause) for cause in difference.to_dict()["causes"])
+    assert any(
+        "Pipelining of all-gathers was lost" in cause for cause in difference.to_dict()["causes"]
+    )
 
 
 def test_a_dump_is_compiled_again(tmp_path):
@@ -83,13 +86,16 @@ def test_a_dump_is_compiled_again(tmp_path):
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=settings, check=True)
     tuning = sim.tune(tmp_path / "dump", tmp_path / "out", CLUSTER)
     assert tuning.compiles > 1
+    with pytest.raises(sim.InputError, match="not yet partitioned"):
+        sim.run(next(tmp_path.glob("dump/*jit_step.before_optimizations.txt")))
     own_us = sim.run(tmp_path / "dump").step_time_us
     assert tuning.baseline_step_time_us == pytest.approx(own_us, rel=0.01)
     assert tuning.step_time_us < tuning.baseline_step_time_us
 
 
 def test_a_step_that_never_fits_gets_no_recommendation(tmp_path):
-    small = {"cluster.gpu": {"base": "h100-sxm", "memory": "64 MiB"}}
+    small = {"cluster.gpu": {"name": "small", "arch": "sm_90", "memory": "64 MiB"}}
+    small["cluster.gpu"] |= {"sms": 132, "memory_bandwidth": "3 TB/s", "bf16_tflops": 900}
     tuning = sim.tune(fsdp_mlp(mesh_of(real=False)), tmp_path, overrides=small)
     assert (tuning.instructions, tuning.files, tuning.best) == ([], {}, tuning.baseline)
     assert "nothing is recommended" in tuning.finding

@@ -149,8 +149,8 @@ def validate_training(
     if path is None:
         warnings.insert(
             0,
-            "The constants were fitted to these rows. docs/accuracy.md gives the errors with each "
-            "source left out of the fit.",
+            "The constants were fitted to most of these rows. docs/accuracy.md gives the errors on "
+            "the others, and with each source left out of the fit.",
         )
     title = f"Training steps of {Path(path or BUNDLED_RUNS).name}"
     extra = {"not_predicted": [{"id": each.id, "problem": str(each.error)} for each in skipped]}

@@ -43,8 +43,8 @@ def _on_syntax(module: Module) -> Iterator[str]:
         )
     if module.unprinted_elements:
         yield (
-            "Control edges from tuple elements that the dump leaves out are dropped, so a new order "
-            f"may break them: {_with_lines(module.unprinted_elements)}. Dump with "
+            "Control edges from tuple elements that the dump leaves out are dropped, so a new "
+            f"order may break them: {_with_lines(module.unprinted_elements)}. Dump with "
             "--xla_dump_compact_gte=false."
         )
     if module.unknown_opcodes:

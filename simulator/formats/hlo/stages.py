@@ -23,7 +23,9 @@ _TPU_MARKS = (":T(", "tpu_custom_call")
 _GPU_MARKS = ("fingerprint_before_lhs", "operation_queue_id", "__cublas", "__cudnn", "__triton")
 _COMPILED = re.compile(r' (?:fusion|[a-z\-]++(?<=-start))\(|"__cublas\$')
 _COLLECTIVE = re.compile(r" (?:all-(?:reduce|gather|to-all)|reduce-scatter|collective-\w+|send)\(")
-_SHARDED = re.compile(r"sharding=\{+devices=|#sdy\.mesh<\[[^\]]{0,999}=(?!1\b)\d")
+_SHARDED = re.compile(
+    r"sharding=\{+devices=|(?:#sdy\.mesh<|sharding=\{+mesh)\[[^\]]{0,999}=(?!1\b)\d"
+)
 _MANUAL = re.compile(r'"SPMDFullToShardShape"|"xla\.sdy\.(?:GlobalToLocalShape|ManualComputation)')
 
 

@@ -19,6 +19,7 @@ from simulator.compiler.installed import installed_jax
 from simulator.formats.hlo import stages
 from simulator.formats.hlo.reader import load_module
 from simulator.formats.load import find_graph, load_graph
+from simulator.formats.traces import is_trace
 from simulator.graph import Graph, Stage
 from simulator.hardware.cluster import Cluster
 from simulator.scenario.plugins import as_script
@@ -51,7 +52,9 @@ def subject_of(target: Any, cluster: Cluster) -> Subject:
     path = find_graph(target)
     if path.is_dir():
         return _of_dump(path)
-    program = _of_text(read_text(path), path)
+    text = "" if is_trace(path) else read_text(path)
+    is_module = "HloModule" in text[:65536] or _STABLEHLO.search(text)
+    program = _of_text(text, path) if is_module else None
     return Subject(path.name, program) if program else _compiled_only(load_graph(path))
 
 

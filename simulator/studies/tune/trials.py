@@ -1,5 +1,6 @@
 """One compile under some flags, and its worth. Each is kept, so that a killed run resumes."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,8 @@ from simulator.scenario.result import Result
 
 Flags = tuple[str, ...]
 Simulate = Callable[[Graph], Result]
+# That of a custom partitioner, which differs in each process.
+_CALLBACK_ADDRESS = re.compile(r'backend_config = "\d{12,}"')
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ class Trials:
     ) -> None:
         self._program, self._orderer, self._simulate = program, orderer, simulate
         self._folder, self._while_waiting = make_folder(folder), while_waiting
-        inputs = program.text, program, settings, version("jax"), flags_in_force()
+        text = _CALLBACK_ADDRESS.sub("", program.text)
+        inputs = text, program, settings, version("jax"), flags_in_force()
         self._key, self._reuses = cache.digest(*inputs), settings is not None
         self.compiles = self.reused = 0
         self.longest_s = 0.0
