@@ -7,7 +7,6 @@ from .costs.model import CostModel as CostModel
 from .costs.registry import register_cost_model as register_cost_model
 from .execution.timeline import Timeline as Timeline
 from .formats.graph_file import write_graph as write_graph
-from .formats.load import load_graph as load_graph
 from .graph import Attention as Attention
 from .graph import Collective as Collective
 from .graph import Graph as Graph
@@ -19,6 +18,7 @@ from .graph import Op as Op
 from .graph.builder import GraphBuilder as GraphBuilder
 from .hardware.cluster import Cluster as Cluster
 from .scenario.result import Result as Result
+from .scenario.run import load_graph as load_graph
 from .scenario.run import run as run
 from .scenario.run import schedule as schedule
 from .scenario.run import simulate as simulate
@@ -34,5 +34,6 @@ from .studies.sweep.study import sweep as sweep
 from .studies.tune.study import tune as tune
 from .views.output import write_html as write_html
 from .views.output import write_plot as write_plot
+from .workloads.pipeline.registry import register_pipeline_schedule as register_pipeline_schedule
 
 __all__: list[str]

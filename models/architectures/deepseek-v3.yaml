@@ -17,3 +17,5 @@ kv_lora_rank: 512
 q_lora_rank: 1536
 rope_head_dim: 64
 v_head_dim: 128
+mtp_layers: 1
+fp8_blocks: true

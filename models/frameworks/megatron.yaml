@@ -3,6 +3,10 @@ description: Megatron-LM, NeMo and Megatron-Bridge, with the options of their tu
 aliases: [megatron-lm, megatron-core, mcore, nemo, megatron-bridge]
 stack: megatron
 zero_stage: 1
+latent_selective: mla_up_proj+moe_act+layernorm
+schedules: [1f1b]
+joined_schedules: [1f1b]
+scales_inside_experts: true
 attention: cudnn
 gradients: bf16
 overlap_tp: true
@@ -17,15 +21,21 @@ gathers_fp8: true
 caches_fp8_weights: true
 loss_in_place: true
 until:
-  2024: {fine_grained_dispatch: null, folds_experts: false, loss_in_place: false}
-  2023: {attention: flash2, gradients: fp32, overlap_tp: false, unfused: [rotary]}
+  2024:
+    fine_grained_dispatch: null
+    folds_experts: false
+    loss_in_place: false
+    latent_selective: null
+    joined_schedules: []
+    whole_rounds: true
+    scales_inside_experts: false
+  2023: {attention: flash2, gradients: fp32, overlap_tp: false, overlap_pp: false, unfused: [rotary]}
   # Before Transformer Engine and the distributed optimizer.
   2022:
     stack: megatron-legacy
     zero_stage: 0
     attention: unfused
     overlap_dp: false
-    overlap_pp: false
   2021:
     sequence_parallel: false
     gradients: bf16

@@ -19,7 +19,7 @@ BAD_INPUT = 2
 # Each is the function of its name, in the file of its name.
 COMMANDS = (
     *("run", "tune", "compare", "explain", "sweep", "plan", "cost", "calibrate", "validate"),
-    *("inspect", "list", "export-pgle", "export-chakra", "schema"),
+    *("import", "inspect", "list", "export-pgle", "export-chakra", "schema"),
 )
 
 
@@ -34,7 +34,7 @@ def app_for(arguments: Sequence[str] = ()) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in [each for each in arguments[:1] if each in COMMANDS] or COMMANDS:
-        module = name.replace("-", "_")
+        module = "import_settings" if name == "import" else name.replace("-", "_")
         command = resolve_name(
             f"simulator.cli.{module}:{'list_bundled' if name == 'list' else module}"
         )
@@ -61,7 +61,7 @@ def _lhsim(
 ) -> None:
     """Schedule and simulate one step of a distributed model.
 
-    Start with: lhsim compare mixtral_8x7b_2x8
+    Start with: lhsim compare suite
     """
 
 

@@ -13,5 +13,6 @@ def inspect(
     from simulator.scenario.scenario import load_scenario
     from simulator.scenario.stages import Stages
 
-    job = Stages().job(load_scenario(target, options.overrides(settings)))
-    output.report(contents_of(job.graph, job.cluster), as_json)
+    scenario = load_scenario(target, options.overrides(settings))
+    job, model = Stages().job(scenario), getattr(scenario.settings.workload, "model", None)
+    output.report(contents_of(job.graph, job.cluster, model.figures if model else ()), as_json)

@@ -241,6 +241,15 @@ class Timeline:
         """The rank that computes for longest."""
         return self._busiest[0]
 
+    @cached_property
+    def exposed_by_stage_us(self) -> list[float]:
+        """For each program, on the rank of it that has most."""
+        found = dict.fromkeys((each.entry for each in self.schedule.graph.programs), 0.0)
+        for rank in self.ranks:
+            exposed_us = rank.totals(self.step_time_us).exposed_comm_us
+            found[rank.program.entry] = max(found[rank.program.entry], exposed_us)
+        return list(found.values())
+
     @property
     def totals(self) -> Totals:
         return self._busiest[1]

@@ -5,7 +5,8 @@ all-gather       1 × 16   across nodes     184  5.5 GiB
 """
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from simulator.base.units import format_bytes
 from simulator.graph import Attention, Collective, Graph, Groups, Kernel, Kind, Matmul, Program
 from simulator.hardware.cluster import Cluster
 from simulator.reports.tables import Table
+from simulator.workloads.workload import Figure
 
 
 @dataclass
@@ -45,6 +47,8 @@ class Contents:
     custom_calls: Counter[str]
     by_kind: dict[str, Traffic]
     by_pattern: dict[Pattern, Traffic]
+    # Of the model that it was built from, if any.
+    figures: Sequence[Figure] = ()
 
     @property
     def warnings(self) -> list[str]:
@@ -67,12 +71,14 @@ class Contents:
             "collectives": {kind: asdict(traffic) for kind, traffic in self.by_kind.items()},
             "custom_calls": dict(self.custom_calls),
             "trip_counts": {op.calls[0]: op.trips for op in graph.ops() if op.kind is Kind.LOOP},
+            **{figure.key: figure.value for figure in self.figures},
             "warnings": self.warnings,
         }
 
     def tables(self) -> list[Table]:
         facts = self.to_dict()
         rows = [("ops in the entry", f"{facts['ops']:,}"), ("kernels run", f"{self.kernels:,}")]
+        rows[:0] = [(each.label, each.text.rstrip("; ")) for each in self.figures if each.label]
         rows += [(sort, f"{flops / 1e12:,.4g} TFLOP") for sort, flops in self.flops.items()]
         rows += [(f"calls of {name}", f"{runs:,}") for name, runs in self.custom_calls.items()]
         rows += [
@@ -107,10 +113,10 @@ class Contents:
         ]
 
 
-def contents_of(graph: Graph, cluster: Cluster) -> Contents:
+def contents_of(graph: Graph, cluster: Cluster, figures: Sequence[Figure] = ()) -> Contents:
     """Of a graph with several programs, the one with the most FLOPs."""
     each = (_contents(graph, program, cluster.gpus_per_node) for program in graph.programs)
-    return max(each, key=lambda contents: contents.flops.total())
+    return replace(max(each, key=lambda contents: contents.flops.total()), figures=figures)
 
 
 def _contents(graph: Graph, program: Program, gpus_per_node: int) -> Contents:

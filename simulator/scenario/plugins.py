@@ -10,6 +10,7 @@ from pathlib import Path
 from simulator.base.errors import InputError
 from simulator.costs import registry as cost_models
 from simulator.scheduling import registry as schedulers
+from simulator.workloads.pipeline import registry as pipelines
 
 
 def load_plugin(path: Path) -> None:
@@ -20,8 +21,8 @@ def load_plugin(path: Path) -> None:
         runpy.run_path(str(path), run_name="lhsim_plugin")
     if _registered() == before:
         problem = (
-            "this file registers nothing. Call simulator.register_cost_model or "
-            "simulator.register_scheduler at its top level."
+            "this file registers nothing. Call simulator.register_cost_model, "
+            "register_scheduler or register_pipeline_schedule at its top level."
         )
         raise InputError(problem, path)
 
@@ -39,4 +40,4 @@ def as_script(path: Path, failure: str) -> Iterator[None]:
 
 
 def _registered() -> list[object]:
-    return [cost_models.registered_plugins(), schedulers.registered_plugins()]
+    return [each.registered_plugins() for each in (cost_models, schedulers, pipelines)]

@@ -85,6 +85,10 @@ class Result(InNotebook):
         return self.timeline.exposed_comm_us
 
     @property
+    def exposed_comm_by_stage_us(self) -> list[float]:
+        return self.timeline.exposed_by_stage_us
+
+    @property
     def idle_us(self) -> float:
         return self.timeline.totals.idle_us
 
@@ -149,6 +153,8 @@ class Result(InNotebook):
         for role, timeline in (("estimator", self.estimate), ("truth", self.timeline)):
             if timeline.prices.plugin_share is not None:
                 result[f"{role}_plugin_share"] = timeline.prices.plugin_share
+        if len(self.exposed_comm_by_stage_us) > 1:
+            result["exposed_comm_by_stage_us"] = self.exposed_comm_by_stage_us
         if self.scenario.flag_report:
             result["xla_flags"] = [flag._asdict() for flag in self.scenario.flag_report]
         return result | {figure.key: figure.value for figure in self.figures}
@@ -170,7 +176,7 @@ class Result(InNotebook):
             return f"as {self.estimator} predicts it", format_us(time_us), error
 
         rows = [
-            ("step time", format_us(self.step_time_us), ""),
+            ("step time", format_us(self.step_time_us), self._whose_parts()),
             part("compute", self.compute_us),
             part(
                 "exposed communication", self.exposed_comm_us, f"; {format_us(self.comm_us)} in all"
@@ -181,6 +187,7 @@ class Result(InNotebook):
                 if self.host_wait_us >= 0.05
                 else []
             ),
+            *self._most_exposed(),
             (
                 "lower bound",
                 format_us(self.lower_bound_us),
@@ -207,6 +214,17 @@ class Result(InNotebook):
         if flags := self.scenario.flag_report:
             tables.append(Table("XLA flags", ("flag", "status", "why"), flags, text_columns=3))
         return tables
+
+    def _whose_parts(self) -> str:
+        entries = [each.entry for each in self.timeline.schedule.graph.programs]
+        stage = entries.index(self.timeline.busiest.program.entry)
+        return f"its parts are those of stage {stage}, which computes most" * (len(entries) > 1)
+
+    def _most_exposed(self) -> list[tuple[str, str, str]]:
+        by_stage = self.exposed_comm_by_stage_us
+        most_us, mean = max(by_stage), format_us(sum(by_stage) / len(by_stage))
+        where = f"on stage {by_stage.index(most_us)}; {mean} on the mean of {len(by_stage)} stages"
+        return [("most exposed communication", format_us(most_us), where)] * (len(by_stage) > 1)
 
     def _power_rows(self) -> list[tuple[str, str, str]]:
         if not (watts := self.mean_watts):

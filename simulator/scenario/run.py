@@ -1,14 +1,17 @@
 """One simulation: whole, or stage by stage."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
+from simulator.base.bundled import bundled_files
 from simulator.base.documents import Document
 from simulator.base.errors import InputError
 from simulator.base.spec import parse_spec
 from simulator.costs.registry import CostModelLike
 from simulator.execution.settings import ExecutionSettings
 from simulator.execution.timeline import Timeline
+from simulator.formats import load
 from simulator.graph import Graph
 from simulator.hardware.cluster import Cluster
 from simulator.scenario.chain import result_of
@@ -24,6 +27,19 @@ from simulator.scheduling.validity import check_schedule
 def run(target: Target, overrides: Overrides | None = None) -> Result:
     """Simulate a scenario or a graph. `overrides` are dotted keys, as `--set` takes them."""
     return result_of(load_scenario(target, overrides), Stages())
+
+
+def load_graph(name: Target, devices: int | None = None) -> Graph:
+    """HLO text, an XLA dump folder, a graph file, a trace, a bundled name, or a scenario's graph.
+
+    `devices` is the number of GPUs for a graph that does not state its own.
+    """
+    if isinstance(name, str | os.PathLike):
+        is_named = str(name) in bundled_files("configs").keys() - bundled_files("graphs").keys()
+        if not is_named and load.holds_graph(load.find_graph(name)):
+            return load.load_graph(name, devices)
+    is_workload = isinstance(name, Mapping) and "model" in name
+    return Stages().job(load_scenario({"workload": name} if is_workload else name)).graph
 
 
 def schedule(

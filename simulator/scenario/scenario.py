@@ -1,6 +1,7 @@
 """A scenario: a workload, a cluster, and how to schedule and simulate one on the other."""
 
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,9 +10,11 @@ from typing import Any
 from simulator.base.bundled import bundled_files
 from simulator.base.documents import Document, read_document
 from simulator.base.errors import InputError, unknown
-from simulator.base.files import PathLike
+from simulator.base.files import PathLike, read_text
 from simulator.base.spec import looks_like_path, parse_spec, relative_to
 from simulator.formats.load import holds_graph
+from simulator.formats.traces import is_trace
+from simulator.formats.trainers import trainer_of
 from simulator.formats.xla_release import possible_releases
 from simulator.graph import Graph
 from simulator.hardware.cluster import Cluster
@@ -135,6 +138,14 @@ def _document(target: Graph | Mapping[str, Any] | PathLike) -> Document:
     elif not looks_like_path(name) and not (name and Path(name[:255]).exists()):
         advice = "Give a file, or a name from `lhsim list`."
         raise InputError(unknown("scenario or graph", name, scenarios | graphs, advice))
+    if path.is_file() and not is_trace(path) and (kind := _trainer(path)):
+        advice = f"Make one of it with: lhsim import {shlex.quote(name)} --out job.yaml"
+        raise InputError(f"this is {kind}, and not a scenario or a graph. {advice}", path)
     if holds_graph(path):
         return Document({"workload": {"graph": path}})
     return read_document(path)
+
+
+def _trainer(path: Path) -> str | None:
+    is_settings = path.suffix.lower() not in (".gz", ".hlo", ".pb", ".et")
+    return trainer_of(read_text(path)) if is_settings and path.stat().st_size < 1 << 20 else None

@@ -34,7 +34,7 @@ from simulator.scheduling.registry import (
     make_schedule,
 )
 from simulator.scheduling.schedule import Schedule
-from simulator.scheduling.settings import SchedulerSettings
+from simulator.scheduling.settings import BUILT_IN, SchedulerSettings
 from simulator.workloads.given import GivenGraph
 from simulator.workloads.workload import Built
 

@@ -13,38 +13,40 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
+from inspect import signature
 from typing import TYPE_CHECKING
 
 from simulator.base.errors import InputError, unknown
 from simulator.graph import Stage
 from simulator.scheduling.problem import Orders, Problem
 from simulator.scheduling.schedule import Schedule
+from simulator.scheduling.settings import BUILT_IN
 from simulator.scheduling.stages import pinned_computations
 from simulator.scheduling.validity import check_schedule
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-Scheduler = Callable[[Problem], Schedule | Orders]
+Scheduler = Callable[..., Schedule | Orders]
 
 DEFAULT_SCHEDULER = "lhs"
 # These ask no estimator and heed no memory limit.
 BLIND_SCHEDULERS = ("sync", "as-given")
-# Each is the function of its name in the module of its name, imported when it is first used.
-BUILT_IN = {
-    "sync": "no overlap: each done follows its start",
-    "as-given": "the order in the file, for modules that XLA has scheduled",
-    "lhs": "XLA's latency-hiding list scheduler, under memory and overlap limits",
-    "search": "starts from lhs and improves it within a budget, inside the same limits",
-    "optimal": "the best order of a small graph, from an exact solver",
-}
 _registered: dict[str, Scheduler] = {}
 
 
 def make_schedule(problem: Problem) -> Schedule:
     """The checked result of the scheduler that the problem's settings name."""
     name = problem.settings.name or DEFAULT_SCHEDULER
-    result = _find(name)(problem)
+    scheduler, parameters = _find(name), problem.settings.parameters
+    try:
+        if parameters or name not in BUILT_IN:
+            signature(scheduler).bind(problem, **parameters)
+    except TypeError as error:
+        raise InputError(
+            f'"{name}" does not take these parameters: {error}.', key=("scheduler",)
+        ) from None
+    result = scheduler(problem, **parameters)
     schedule = result if isinstance(result, Schedule) else _from_orders(problem, result, name)
     schedule = replace(schedule, scheduler=name, estimator=problem.prices.model)
     if problem.settings.robust and name in (*BLIND_SCHEDULERS, "lhs"):

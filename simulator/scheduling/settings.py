@@ -11,6 +11,15 @@ from pydantic import BeforeValidator, Field
 from simulator.base.spec import Bytes, Count, Microseconds, NameOrPath, Spec
 from simulator.graph import CollectiveKind
 
+# Each is the function of its name in the module of its name, imported when it is first used.
+BUILT_IN = {
+    "sync": "no overlap: each done follows its start",
+    "as-given": "the order in the file, for modules that XLA has scheduled",
+    "lhs": "XLA's latency-hiding list scheduler, under memory and overlap limits",
+    "search": "starts from lhs and improves it within a budget, inside the same limits",
+    "optimal": "the best order of a small graph, from an exact solver",
+}
+
 
 def _listed(value: Any) -> Any:
     """Items with commas between them, as `--set` gives them, stand for a list."""
@@ -42,7 +51,15 @@ class SchedulerSettings(Spec):
     seed: int = Field(default=0, ge=0)
     # Further cost models that `search` schedules against, beside the estimator.
     robust: Annotated[tuple[NameOrPath, ...], BeforeValidator(_listed)] = ()
+    # A plugin's own, which its function takes as keywords. They may also stand beside `name`.
+    parameters: dict[str, Any] = Field(default_factory=dict)
 
     @classmethod
     def expand(cls, data: Any) -> Any:
-        return {"name": data} if isinstance(data, str) else data
+        if not isinstance(data, dict) or str(data.get("name") or "lhs") in BUILT_IN:
+            return {"name": data} if isinstance(data, str) else data
+        known = {*cls.model_fields, *(field.alias for field in cls.model_fields.values())}
+        own, given = {key: data[key] for key in data.keys() - known}, data.get("parameters") or {}
+        if not (own and isinstance(given, dict)):
+            return data
+        return {key: data[key] for key in data.keys() & known} | {"parameters": given | own}

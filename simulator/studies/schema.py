@@ -25,7 +25,6 @@ from simulator.costs.composition import RuleSpec
 from simulator.hardware.cluster import Cluster
 from simulator.hardware.gpu import Gpu
 from simulator.scenario.settings import Settings
-from simulator.scheduling import registry as schedulers
 from simulator.scheduling.settings import SchedulerSettings
 from simulator.studies.plan.settings import PlanSettings
 from simulator.studies.sweep.ranges import RangeSpec
@@ -53,7 +52,7 @@ _BY_NAME: dict[type, str] = {
 }
 # By section and key, the names that an editor offers.
 _REGISTRIES: dict[str, dict[str, Iterable[str]]] = {
-    "SchedulerSettings": {"name": schedulers.BUILT_IN},
+    "SchedulerSettings": {"name": BUILT_IN},
     "Training": {"framework": bundled_files("models/frameworks")},
     "Pipeline": {"schedule": SCHEDULES},
     "BlockSpec": {"type": layer_blocks.BLOCKS},
@@ -99,7 +98,7 @@ class _Writer:
             if kind in _BY_NAME:
                 schema = {"anyOf": [_name(bundled_files(_BY_NAME[kind])), schema]}
             elif kind is SchedulerSettings:
-                schema = {"anyOf": [_name(schedulers.BUILT_IN), schema]}
+                schema = {"anyOf": [_name(BUILT_IN), schema]}
             elif "expand" in vars(kind) and kind is not Cluster:
                 schema = {"anyOf": [{"type": ["string", "boolean"]}, schema]}
             if kind is Architecture:

@@ -10,7 +10,7 @@ from collections import Counter
 from functools import cache, lru_cache
 from itertools import count, cycle, islice
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field
@@ -25,9 +25,12 @@ from simulator.workloads.blocks.experts import Experts
 from simulator.workloads.blocks.latent_attention import LatentAttention
 from simulator.workloads.blocks.mlp import Mlp
 from simulator.workloads.blocks.registry import BlockSpec, block_of
-from simulator.workloads.hugging_face import fields_of_config, is_config
+from simulator.workloads.blocks.usual import has_experts, slides
+from simulator.workloads.hugging_face.reader import fields_of_config, is_config
+from simulator.workloads.workload import Figure
 
 MAX_LAYERS = 4096
+_OF_USUAL_LAYERS = {"sliding_window", "sliding_share", "dense_layers", "expert_period"}
 
 
 class Architecture(Spec):
@@ -65,6 +68,8 @@ class Architecture(Spec):
     expert_ffn: CountOrZero = 0
     # Each is `expert_ffn` wide and sees every token.
     shared_experts: CountOrZero = 0
+    # The width of a dense MLP beside the experts, beyond the shared ones.
+    shared_ffn: CountOrZero = 0
     # The layers of a mixture of experts that have a dense MLP. They come first.
     dense_layers: CountOrZero = 0
     # After those, the last of every so many layers has experts.
@@ -80,6 +85,15 @@ class Architecture(Spec):
     # The blocks of each layer, repeated until there are `layers`. By default, attention and then
     # an MLP or experts.
     pattern: tuple[Annotated[tuple[BlockSpec, ...], Field(min_length=1)], ...] = ()
+
+    # Each predicts one more token in training. They are no part of `layers` or of the parameters.
+    mtp_layers: int = Field(0, ge=0, le=16)
+    # Of a quantised checkpoint. Inference takes it as its `precision`.
+    stored_precision: Literal["fp8", "fp4", "int8", "int4"] | None = None
+    # In training, `fp8` stands for `fp8-block`, as this model was made with that.
+    fp8_blocks: bool = False
+    # What the reader of its config had to leave out or to assume.
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def expand(cls, data: Any) -> Any:
@@ -101,6 +115,10 @@ class Architecture(Spec):
         if not fields and not is_whole:
             advice = "`lhsim list` shows all; a Hugging Face config.json works too."
             raise InputError(unknown("model", name, bundled_files("models/architectures"), advice))
+        keys = sorted(data.keys() & _OF_USUAL_LAYERS)
+        if keys and fields.get("pattern") and "pattern" not in data:
+            problem = "this model's layers are listed one by one, so give its `pattern` instead."
+            raise InputError(problem, key=(keys[0],))
         return _with_defaults(fields | data | {"name": fields.get("name", name)})
 
     @pydantic.model_validator(mode="after")
@@ -163,7 +181,29 @@ class Architecture(Spec):
     def flops(self, seq_len: int) -> int:
         """Of one sequence's forward pass: its matmuls and its unmasked attention."""
         inside = sum(block.flops(seq_len) * n for block, n in self.block_counts.items())
-        return inside + 2 * seq_len * self.embedding_parameters
+        head = 2 * seq_len * self.embedding_parameters
+        last = sum(block.flops(seq_len) for block in self.layer_blocks[-1])
+        return inside + head + self.mtp_layers * (last + head + 4 * seq_len * self.hidden**2)
+
+    @property
+    def caveats(self) -> list[str]:
+        found = [f"{self.name}: {note}" for note in self.notes]
+        if kinds := sorted({block.unmeasured for block in self.block_counts} - {""}):
+            found.append(
+                f"No measured run has {' or '.join(kinds)}, so those kernels are priced from their "
+                "FLOPs and bytes alone."
+            )
+        return found
+
+    @property
+    def figures(self) -> list[Figure]:
+        """Every result shows them, so that a misread model is seen."""
+        total, active = self.parameters, self.active_parameters
+        text = f"{_billions(total)}; " + f"{_billions(active)} active" * (active < total)
+        return [
+            Figure("parameters", total, "parameters", text),
+            Figure("active_parameters", active, "", ""),
+        ]
 
     @property
     def description(self) -> str:
@@ -195,15 +235,11 @@ def _in_pattern(model: Architecture, index: int) -> Layer:
 
 
 def _usual_layer(model: Architecture, index: int) -> Layer:
-    # The last layer of each period sees the whole sequence, as in Gemma.
-    whole = 1 - model.sliding_share
-    slides = int((index + 1) * whole + 1e-6) == int(index * whole + 1e-6)
-    window = (model.sliding_window or 0) * slides
-    later = index + 1 - model.dense_layers
-    has_experts = model.experts > 0 and later > 0 and later % model.expert_period == 0
+    window = (model.sliding_window or 0) * slides(index, model.sliding_share)
+    is_sparse = model.experts > 0 and has_experts(index, model.dense_layers, model.expert_period)
     return (
         block_of(LatentAttention if model.is_mla else Attention, model, window=window),
-        block_of(Experts if has_experts else Mlp, model),
+        block_of(Experts if is_sparse else Mlp, model),
     )
 
 

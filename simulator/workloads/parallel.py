@@ -86,6 +86,10 @@ class Parallel(Spec):
         """Pairs in which every rank sends to the next along `axis`, and the last to the first."""
         return _ring(self._layout, axis)
 
+    def mirrored(self, groups: Groups) -> Groups:
+        """Each group joined with that of the stage which is as far from the other end."""
+        return _mirrored(self._layout, groups)
+
     def stage_ranks(self, stage: int) -> tuple[int, ...]:
         return tuple(row[stage] for row in self.groups("pp").members)
 
@@ -110,6 +114,14 @@ def _groups(layout: Layout, axes: frozenset[str]) -> Groups:
         steps[:] = [step + place for place in range(0, degree * stride, stride) for step in steps]
         stride *= degree
     return Groups(tuple(tuple([first + offset for offset in offsets]) for first in firsts))
+
+
+@lru_cache(maxsize=16)
+def _mirrored(layout: Layout, groups: Groups) -> Groups:
+    rows = _groups(layout, frozenset({"pp"})).members
+    mirror = {rank: other for row in rows for rank, other in zip(row, row[::-1], strict=True)}
+    joined = {tuple(sorted({*group, *map(mirror.__getitem__, group)})) for group in groups.members}
+    return Groups(tuple(sorted(joined)))
 
 
 @lru_cache(maxsize=16)

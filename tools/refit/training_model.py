@@ -133,7 +133,7 @@ def shortened(job: Job, microbatches: int) -> Job:
 
 def _without_effect(job: Job) -> set[str]:
     absent = {
-        "fp8_matmul cast_traffic": not job.is_fp8,
+        "fp8_matmul cast_traffic": not job.is_narrow,
         "expert_matmul routing_traffic host_expert_us host_routing_us": not job.model.is_moe,
         "attention": job.attention == "unfused",
         "score_traffic": job.attention != "unfused",

@@ -41,7 +41,14 @@ def summary(timeline: Timeline, rank: RankTimeline) -> str:
         )
         if time_us > _SEEN_SHARE * step_us
     ]
-    return f"The step takes {format_us(step_us)}" + (f": {listed(parts)}." if parts else ".")
+    said = f"The step takes {format_us(step_us)}" + (f": {listed(parts)}." if parts else ".")
+    if len(by_stage := timeline.exposed_by_stage_us) == 1:
+        return said
+    own = [each.entry for each in timeline.schedule.graph.programs].index(rank.program.entry)
+    return (
+        f"{said} That is on stage {own}. Stage {by_stage.index(max(by_stage))} has the most "
+        f"exposed communication, {format_us(max(by_stage))}."
+    )
 
 
 def findings(breakdown: StepBreakdown) -> Iterator[str]:

@@ -24,7 +24,9 @@ PRIOR = {
     "the first gather and last reduction of each pass": (0.5, 0.5),
     "transfers between stages": (0.4, 0.4),
     "the optimizer": (1.0, 0.5),
-    **dict.fromkeys(("tp", "cp", "ep", "pp", "interleaving"), (0.0, 0.02)),
+    **dict.fromkeys(
+        ("tp", "cp", "ep", "pp", "interleaving", "another schedule", "EP overlap"), (0.0, 0.02)
+    ),
 }
 # What the terms leave unexplained, as a share of the cost.
 _NOISE = 0.015

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from simulator.base.spec import Count, Spec
+from simulator.workloads.pipeline.registry import checked_name
 
 
 def _listed(value: Any) -> Any:
@@ -26,6 +27,8 @@ _SOME = Field(min_length=1, max_length=1024)
 Counts = Annotated[tuple[Count, ...], _SOME, BeforeValidator(_listed)]
 Stages = Annotated[tuple[Annotated[int, Field(ge=0, le=3)], ...], _SOME, BeforeValidator(_listed)]
 Names = Annotated[tuple[str, ...], _SOME, BeforeValidator(_listed)]
+_Schedule = Annotated[str, BeforeValidator(checked_name)]
+Schedules = Annotated[tuple[_Schedule, ...], _SOME, BeforeValidator(_listed)]
 Flags = Annotated[tuple[bool, ...], _SOME, BeforeValidator(_listed)]
 
 
@@ -45,6 +48,8 @@ class PlanSettings(Spec):
     cp: Counts | None = None
     tp: Counts | None = None
     micro_batch: Counts | None = None
+    schedule: Schedules | None = None
+    overlap_ep: Flags | None = None
     interleave: Counts | None = None
     recompute: Names | None = None
     zero_stage: Stages | None = None

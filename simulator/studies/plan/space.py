@@ -12,6 +12,8 @@ from simulator.hardware.cluster import Cluster
 from simulator.workloads.inference.modes import Encode, Inference, Serve
 from simulator.workloads.inference.replica import DTYPES, splits_heads
 from simulator.workloads.parallel import AXES
+from simulator.workloads.pipeline.registry import SCHEDULES, scheme_named
+from simulator.workloads.training.frameworks import load_framework
 from simulator.workloads.training.workload import Training
 
 # The value of each choice, by its key in the `plan` section.
@@ -95,6 +97,7 @@ def _training_choices(
 ) -> dict[str, _Usual]:
     model, batch = workload.model, workload.global_batch or 1
     seq_len = workload.seq_len or min(model.max_seq_len or 4096, 4096)
+    framework = load_framework(workload.framework, workload.software_year)
 
     def cp(plan: Plan) -> Iterator[int]:
         # With too few sequences for the GPUs, it is the way to use them.
@@ -111,9 +114,35 @@ def _training_choices(
         most = max(_MOST_MICRO_BATCH_TOKENS * plan["cp"] // seq_len, 1)
         return (each for each in divisors(batch // _data_ranks(plan)) if each <= most)
 
+    def schedule(plan: Plan) -> Iterable[str]:
+        """The scenario's own, if it names one. GPipe is never faster than 1F1B."""
+        if "schedule" in workload.pipeline.model_fields_set or plan["pp"] == 1:
+            return (workload.pipeline.schedule,)
+        microbatches = batch // (_data_ranks(plan) * plan["micro_batch"])
+        return (
+            name
+            for name in framework.schedules
+            for scheme in [SCHEDULES[name]]
+            if name != "gpipe" and (scheme.is_looped or plan["fsdp"] == 1)
+            if plan["pp"] * (scheme.chunks or 1) <= model.layers + _LAYERS_SPARED
+            if not scheme.is_dual or (plan["ep"] > 1 and microbatches >= 2 * plan["pp"])
+            if not scheme.is_mirrored or plan["pp"] % 2 == microbatches % 2 == 0
+        )
+
+    def overlap_ep(plan: Plan) -> Iterable[bool]:
+        scheme, given = scheme_named(plan["schedule"]), workload.overlap.ep
+        if given is not None or plan["ep"] == 1 or scheme.is_dual:
+            return (plan["ep"] > 1 and given is not False,)
+        is_plain = plan["pp"] > 1 == plan["interleave"]
+        is_alone = batch == _data_ranks(plan) * plan["micro_batch"]
+        has_it = plan["schedule"] in framework.joined_schedules and plan["recompute"] != "full"
+        return (False, True) if has_it and not (is_plain or is_alone) else (False,)
+
     def interleave(plan: Plan) -> Iterator[int]:
         pp, microbatches = plan["pp"], batch // (_data_ranks(plan) * plan["micro_batch"])
         yield 1
+        if scheme_named(plan["schedule"]).chunks or (microbatches % pp and framework.whole_rounds):
+            return
         for chunks in range(2, _MOST_INTERLEAVE + 1) if 1 < pp <= microbatches else ():
             is_even = -model.layers % (pp * chunks) <= _LAYERS_SPARED
             if pp * chunks <= model.layers + _LAYERS_SPARED and (is_even or chunks == 2):
@@ -136,15 +165,18 @@ def _training_choices(
         "fsdp": fsdp,
         "dp": lambda plan: (_left(plan, cluster),),
         "micro_batch": micro_batch,
+        "schedule": schedule,
         "interleave": interleave,
         "recompute": lambda plan: ("none", "selective", "full"),
         "zero_stage": zero_stage,
+        "overlap_ep": overlap_ep,
     }
 
 
 def _inference_choices(workload: Inference, cluster: Cluster) -> dict[str, _Usual]:
     model, batch = workload.model, workload.global_batch or 1
-    weight_bytes = model.parameters * dtype_bits(DTYPES[getattr(workload, "precision", "")]) // 8
+    precision = getattr(workload, "weights_precision", "bf16")
+    weight_bytes = model.parameters * dtype_bits(DTYPES[precision]) // 8
 
     def tp(plan: Plan) -> Iterator[int]:
         inside = (n for n in divisors(cluster.devices) if n <= cluster.nvlink_domain)
@@ -182,7 +214,9 @@ def workload_keys(plan: Plan, workload: Plannable) -> dict[str, Any]:
     keys = {"parallel": parallel} | {key: plan[key] for key in plan if key not in AXES}
     if isinstance(workload, Training):
         chunks = keys.pop("interleave")
-        keys["pipeline"] = {"schedule": workload.pipeline.schedule, "interleave": chunks}
+        keys["pipeline"] = {"schedule": keys.pop("schedule"), "interleave": chunks}
+        if keys.pop("overlap_ep"):
+            keys["overlap"] = workload.overlap.model_dump(exclude_none=True) | {"ep": True}
     return keys
 
 
@@ -191,6 +225,8 @@ def label_of(plan: Plan) -> str:
     degrees = " × ".join(f"{axis} {plan[axis]}" for axis in AXES if plan.get(axis, 1) > 1)
     parts = {
         "micro_batch": "micro-batch {}",
+        "schedule": "{}" * (plan.get("schedule") != "1f1b" and plan.get("pp", 1) > 1),
+        "overlap_ep": "EP overlap" * plan.get("overlap_ep", False),
         "interleave": "{} chunks" * (plan.get("interleave", 1) > 1),
         "recompute": "recompute {}" * (plan.get("recompute") != "none"),
         "zero_stage": "ZeRO-{}" * (plan.get("zero_stage") != 3 * (plan.get("fsdp", 1) > 1)),

@@ -123,8 +123,10 @@ def _baseline(
     own: dict[str, Any] = {axis: result.get("parallel", {}).get(axis, 1) for axis in AXES}
     if isinstance(workload, Training):
         job = workload.job(cluster)
-        own |= {"micro_batch": job.micro_batch, "interleave": job.interleave}
+        own |= {"micro_batch": job.micro_batch, "schedule": workload.pipeline.schedule}
+        own |= {"interleave": 1 if job.scheme.chunks else job.interleave}
         own |= {"recompute": workload.recompute, "zero_stage": job.zero_stage}
+        own |= {"overlap_ep": job.overlap_ep}
     else:
         keys = ("micro_batch", "max_step_tokens", "two_batch_overlap")
         own |= {key: value for key in keys if (value := getattr(workload, key, None)) is not None}

@@ -6,7 +6,7 @@ stage waits for the first microbatch, runs all its passes, and sends the last on
 """
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -75,7 +75,7 @@ class TrainingScreens:
             return Screen(memory_bytes)
         # All else that a layer's kernels follow from.
         accumulates = job.zero_stage < 2 and not (job.microbatches == 1 and job.framework.compiled)
-        key = shape, accumulates, job.is_fp8 and job.zero_stage == 3
+        key = shape, accumulates, job.is_narrow and job.zero_stage == 3, job.overlap_ep
         layers = self._layers.get(key) or self._layers.setdefault(
             key, self._price_layers(job, units)
         )
@@ -93,17 +93,17 @@ class TrainingScreens:
             for unit in dict.fromkeys(units)
         }
 
-        def probe(some: Sequence[Unit]) -> Graph:
+        def probe(some: Sequence[Unit], runs: Mapping[Unit, list[str]]) -> Graph:
             body = passes.body("probe")
-            for name in (name for unit in some for name in names[unit]):
+            for name in (name for unit in some for name in runs.get(unit, names[unit])):
                 body.run("pass", name)
             return graph_of(job, root, [Program(body.close(), range(job.plan.devices))])
 
-        graph, settings = probe(list(names)), self._settings
+        graph, settings = probe(list(names), {}), self._settings
         prices = self._stages.prices(graph, job.cluster, settings.truth)
         least = computation_bounds(graph, prices, settings.execution.comm_streams)
-        # A what-if may cut a layer's chain of collectives and matmuls, but not its compute.
-        is_rewritten = settings.what_if != WhatIf()
+        # A what-if or an overlap may cut a layer's chain of transfers, but not its compute.
+        is_rewritten = settings.what_if != WhatIf() or job.overlap_ep
         least_us = {
             unit: sum(
                 least[name].inside_us.get(COMPUTE_STREAM, 0.0)
@@ -113,7 +113,9 @@ class TrainingScreens:
             )
             for unit in names
         }
-        slowdown = self._simulated_us(probe([usual])) / (least_us[usual] or 1.0)
+        both = Pass((usual,), F), Pass((usual,), B)
+        joint = {usual: [passes.computation(*both)]} if job.overlap_ep else {}
+        slowdown = self._simulated_us(probe([usual], joint)) / (least_us[usual] or 1.0)
         return _Layers([0.0, *accumulate(least_us[unit] for unit in units)], usual, slowdown)
 
     def _simulated_us(self, graph: Graph) -> float:
@@ -138,8 +140,18 @@ class TrainingScreens:
         layers_us = (layers.before_us[-2] - layers.before_us[1]) * layers.slowdown / plan.pp
         sends = 2 * (job.microbatches * job.interleave + plan.pp) * (plan.pp > 1)
         link = cluster.local_link if plan.devices <= cluster.nvlink_domain else cluster.network_link
-        state_bytes = sharding.OPTIMIZER_BYTES * shard_weights * held
-        kinds = (plan.tp > 1, plan.cp > 1, plan.ep > 1, plan.pp > 1, job.interleave > 1)
+        state_bytes = job.optimizer.bytes_per_weight() * shard_weights * held
+        kinds: tuple[bool, ...] = (
+            plan.tp > 1,
+            plan.cp > 1,
+            plan.ep > 1,
+            plan.pp > 1,
+            job.interleave > 1,
+        )
+        kinds += (not job.scheme.is_looped, job.overlap_ep)
+        # What is left of the bubble where weight gradients fill it.
+        if not (job.scheme.is_looped or job.scheme.overlaps_steps):
+            passes_us += layers_us * (plan.pp - 1) / 3
         return (
             passes_us,
             once_us,
@@ -179,13 +191,14 @@ class TrainingScreens:
 def _shape_of(job: Job) -> tuple[Hashable, ...]:
     """What a job's units follow from. The last tells whether the head shares the embedding."""
     plan = job.plan
+    shares_table = job.ends_share_a_rank and bool(job.model.tied_embeddings or job.model.mtp_layers)
     # An axis's degree and stride say where its groups lie.
     places = tuple(
         (axis, plan.size(axis), plan.size(*plan.order[plan.order.index(axis) :]))
         for axis in ("tp", "cp", "ep")
         if plan.size(axis) > 1
     )
-    return places, job.micro_batch, job.recomputed, job.model.tied_embeddings and plan.pp == 1
+    return places, job.micro_batch, (job.recomputed, job.recomputed_modules), shares_table
 
 
 def _pipeline_us(job: Job, before_us: Sequence[float]) -> float:
@@ -193,6 +206,9 @@ def _pipeline_us(job: Job, before_us: Sequence[float]) -> float:
     edges = [0, *(1 + count for count in accumulate(job.stage_layers[:-1])), len(before_us) - 1]
     chunks_us = [before_us[end] - before_us[start] for start, end in pairwise(edges)]
     stages = job.plan.pp
+    if not job.scheme.is_looped:
+        # Such a schedule may fill the whole bubble. No rank does less than the mean.
+        return (1 - _ROUNDING) * job.microbatches * before_us[-1] / stages
     return (1 - _ROUNDING) * max(
         before_us[edges[stage]] + job.microbatches * sum(chunks_us[stage::stages])
         for stage in range(stages)

@@ -20,7 +20,7 @@ def product_version() -> str:
 
 class Fingerprints(Contents):
     def __init__(self, task: Task) -> None:
-        super().__init__(task.folder, {*task.cost_models, *task.schedulers})
+        super().__init__(task.folder, {*task.cost_models, *task.schedulers, *task.pipelines})
         self._task = task
 
     def of(self, point: Overrides) -> str | None:

@@ -13,6 +13,7 @@ from simulator.scenario.overrides import Overrides, anchor_paths, apply_override
 from simulator.scenario.scenario import Scenario
 from simulator.scenario.stages import Stages
 from simulator.scheduling import registry as schedulers
+from simulator.workloads.pipeline import registry as pipelines
 
 Row = dict[str, Any]
 # These say what to study, and change no single run.
@@ -61,6 +62,7 @@ class Task:
     overrides: Overrides
     cost_models: Mapping[str, Any]
     schedulers: Mapping[str, Any]
+    pipelines: Mapping[str, Any]
 
     @classmethod
     def of(cls, scenario: Scenario) -> "Task":
@@ -75,9 +77,8 @@ class Task:
             document = Document(anchor_paths(data))
         else:
             document = Document(data, document.path.absolute())
-        return cls(
-            document, overrides, cost_models.registered_plugins(), schedulers.registered_plugins()
-        )
+        plugins = (each.registered_plugins() for each in (cost_models, schedulers, pipelines))
+        return cls(document, overrides, *plugins)
 
     @property
     def folder(self) -> Path:
@@ -121,6 +122,7 @@ class Task:
             self,
             cost_models={name: each for name, each in self.cost_models.items() if name in names},
             schedulers={name: each for name, each in self.schedulers.items() if name in names},
+            pipelines={name: each for name, each in self.pipelines.items() if name in names},
         )
 
     def register_plugins(self) -> None:
@@ -128,6 +130,8 @@ class Task:
             cost_models.register_cost_model(name, model)
         for name, scheduler in self.schedulers.items():
             schedulers.register_scheduler(name, scheduler)
+        for name, schedule in self.pipelines.items():
+            pipelines.register_pipeline_schedule(name, schedule)
 
     def run(self, chunk: Chunk, stages: Stages) -> Iterator[Outcome]:
         for number, overrides, action in chunk:

@@ -6,6 +6,7 @@ from simulator.base.spec import Count, CountOrZero
 from simulator.workloads.blocks.block import Block
 from simulator.workloads.blocks.ops import (
     Attend,
+    Elementwise,
     LayerOp,
     Linear,
     Norm,
@@ -27,21 +28,52 @@ class Attention(Block):
     qk_norm: bool
     causal: bool
     window: CountOrZero = 0
+    # A sigmoid of the input, as wide as the heads' results, scales them.
+    output_gate: bool = False
+    # One projection gives both.
+    keys_are_values: bool = False
+    # Where given, the queries, and each of so many groups of results, pass through this width.
+    query_rank: CountOrZero = 0
+    output_rank: CountOrZero = 0
+    output_groups: Count = 1
 
     def ops(self, tp: int) -> list[LayerOp]:
         # With fewer key-value heads than ranks, each is held by several.
         heads, kv_heads = share(self.heads, tp), share(self.kv_heads, tp)
-        rotated = (heads + kv_heads) * self.head_dim
+        queries, results = heads * self.head_dim, heads * self.v_head_dim
+        rotated = queries + kv_heads * self.head_dim
         qkv = rotated + kv_heads * self.v_head_dim
-        shape = heads, kv_heads, self.head_dim, self.v_head_dim
+        direct = (rotated if self.keys_are_values else qkv) + results * self.output_gate
+        direct -= queries * bool(self.query_rank)
+        low_rank = [
+            Linear("attention.compress", self.hidden, self.query_rank, Tag.QKV),
+            Linear("attention.q", self.query_rank, queries, Tag.QKV, "column"),
+        ]
         return [
-            Linear("attention.qkv", self.hidden, qkv, Tag.QKV, "column"),
+            *low_rank * bool(self.query_rank),
+            Linear("attention.qkv", self.hidden, direct, Tag.QKV, "column"),
             *[Norm("attention.qk-norm", rotated, per_head=True)] * self.qk_norm,
             Rotary("attention.rotate", rotated, phases=Phase.TRAIN),
             # A decode kernel rotates its own token and writes it to the cache.
             Rotary("attention.rotate", qkv, fills_cache=True, phases=Phase.PREFILL),
-            Attend("attention.core", *shape, self.causal, self.window),
-            Linear("attention.out", heads * self.v_head_dim, self.hidden, Tag.OUT, "row"),
+            *self._attending(heads, kv_heads),
+            *[Elementwise("attention.gate", 2 * results, results)] * self.output_gate,
+            *self._output(tp, results),
+        ]
+
+    def _attending(self, heads: int, kv_heads: int) -> list[LayerOp]:
+        shape = heads, kv_heads, self.head_dim, self.v_head_dim
+        return [Attend("attention.core", *shape, self.causal, self.window)]
+
+    def _output(self, tp: int, results: int) -> list[LayerOp]:
+        if not self.output_rank:
+            return [Linear("attention.out", results, self.hidden, Tag.OUT, "row")]
+        groups, rank = share(self.output_groups, tp), self.output_rank
+        return [
+            Linear(
+                "attention.narrow", share(results, groups), rank, Tag.OUT, "heads", batch=groups
+            ),
+            Linear("attention.out", groups * rank, self.hidden, Tag.OUT, "row"),
         ]
 
     def cached_values(self, tp: int, tokens: float) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from simulator.base.spec import Count
-from simulator.workloads.blocks.ops import InputNorm, LayerOp, Phase, Residual
+from simulator.workloads.blocks.ops import InputNorm, LayerOp, Phase, Residual, Scan
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class Block:
 
     # What the names of its ops begin with.
     name: ClassVar[str]
+    # What to call it, if none of the runs that lhsim was checked on has it.
+    unmeasured: ClassVar[str] = ""
 
     hidden: Count
 
@@ -24,6 +26,10 @@ class Block:
     def cached_values(self, tp: int, tokens: float) -> float:
         """What that rank keeps between steps, for one sequence of so many tokens."""
         return 0
+
+    def state_bytes(self, tp: int) -> int:
+        """What it keeps for a sequence of any length."""
+        return sum(op.state_bytes for op in self.ops(tp) if isinstance(op, Scan))
 
     @property
     def parameters(self) -> int:

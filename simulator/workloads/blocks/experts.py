@@ -39,10 +39,11 @@ class Experts(Block):
     expert_ffn: Count
     shared_experts: CountOrZero
     gated_mlp: bool
+    shared_ffn: CountOrZero = 0
 
     def ops(self, tp: int) -> list[LayerOp]:
         expert = Mlp(self.hidden, self.expert_ffn, self.gated_mlp)
-        width = self.shared_experts * self.expert_ffn
+        width = self.shared_experts * self.expert_ffn + self.shared_ffn
         shared = replace(expert, ffn=width).ops(tp, "shared") if width else []
         return [
             *(replace(op, phases=Phase.TRAIN) for op in shared),

@@ -9,13 +9,21 @@ from simulator.base.errors import InputError, unknown
 from simulator.base.spec import Spec, as_input_error
 from simulator.workloads.blocks.attention import Attention
 from simulator.workloads.blocks.block import Block
+from simulator.workloads.blocks.compressed_attention import CompressedAttention
 from simulator.workloads.blocks.experts import Experts
 from simulator.workloads.blocks.latent_attention import LatentAttention
+from simulator.workloads.blocks.linear_attention import LinearAttention
+from simulator.workloads.blocks.mamba import Mamba
 from simulator.workloads.blocks.mlp import Mlp
+from simulator.workloads.blocks.sparse_attention import SparseAttention
 
 BLOCKS: dict[str, type[Block]] = {
     "attention": Attention,
     "latent-attention": LatentAttention,
+    "sparse-attention": SparseAttention,
+    "compressed-attention": CompressedAttention,
+    "linear-attention": LinearAttention,
+    "mamba": Mamba,
     "mlp": Mlp,
     "experts": Experts,
 }

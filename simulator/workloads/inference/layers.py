@@ -4,7 +4,6 @@ They are fused as a serving engine fuses them: a norm adds the residual and quan
 and one matmul gives queries, keys and values.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,6 +14,8 @@ from simulator.workloads.blocks.experts import Routed
 from simulator.workloads.blocks.ops import (
     Activation,
     Attend,
+    Custom,
+    Elementwise,
     InputNorm,
     LayerOp,
     Linear,
@@ -25,6 +26,7 @@ from simulator.workloads.blocks.ops import (
     share,
 )
 from simulator.workloads.inference.replica import LayerKind, Replica
+from simulator.workloads.routing import busiest_rows, woken_experts
 
 Named = tuple[str, Work]
 _PLAIN = LayerKind(())
@@ -127,6 +129,10 @@ class Layers:
             case Activation():
                 read_bytes = 2 * values * op.width * (1 + op.gated)
                 yield name, Kernel(read_bytes, self._input_bytes(values * op.width))
+            case Elementwise():
+                yield name, Kernel(2 * values * op.inputs, 2 * values * op.outputs)
+            case Custom():
+                yield from self._custom(name, op)
             case Attend():
                 yield from self._attend(op)
             case Routed():
@@ -160,10 +166,20 @@ class Layers:
             work = op.kernel(requests, 1, max(round(batch.keys / requests), 1), types.wide)
             yield "decode_attention", replace(work, heads=op.heads * beams, kv_dtype=types.kv)
 
+    def _custom(self, name: str, op: Custom) -> Iterator[Named]:
+        batch, wide = self._batch, self._types.wide
+        if batch.prefill_tokens:
+            q_len = max(round(batch.prefill_tokens / batch.prompts), 1)
+            yield f"prefill_{name}", op.kernel(batch.prompts, q_len, batch.cached + q_len, wide)
+        if batch.decodes:
+            keys = max(round(batch.keys / batch.decodes), 1)
+            yield f"decode_{name}", op.kernel(batch.decodes, 1, keys, wide)
+
     def _routed(self, op: Routed) -> Iterator[Named]:
         model, plan, tokens, wide = self._model, self._replica.plan, self._tokens, self._types.wide
         copies = tokens * op.top_k
-        rows, active = busiest_rank(tokens, op.top_k, op.experts, plan.ep)
+        rows = busiest_rows(tokens, op.top_k, op.experts, plan.ep, self._replica.imbalance)
+        active = woken_experts(rows, op.top_k, op.experts, plan.ep)
         yield "top_k", Kernel(2 * tokens * op.experts, 8 * copies)
         yield from self._all_to_all("dispatch", copies, self._types.inputs)
         for name in ("count_rows", "rank_rows", "expert_offsets"):
@@ -194,17 +210,3 @@ class Layers:
 
     def _input_bytes(self, values: int) -> int:
         return values * dtype_bits(self._types.inputs) // 8
-
-
-def busiest_rank(tokens: int, top_k: int, experts: int, ep: int) -> tuple[int, int]:
-    """The rows that it gets and the experts that they wake, if each token chooses at random."""
-    here = -(-experts // ep)
-    mean_rows = tokens * ep * top_k * here / experts
-    # The expected largest of `ep` normal draws is close to this many deviations.
-    deviations = math.sqrt(2 * math.log(ep)) * (1 - 1 / (1 + 2.5 * math.log(ep + 1)))
-    rows = min(
-        round(mean_rows + deviations * math.sqrt(mean_rows * (1 - here / experts))),
-        tokens * ep * min(top_k, here),
-    )
-    choosers = tokens * ep * rows / mean_rows
-    return rows, max(round(here * (1 - (1 - top_k / experts) ** choosers)), 1)

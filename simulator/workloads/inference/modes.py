@@ -18,6 +18,7 @@ from simulator.workloads.inference.server import Server
 from simulator.workloads.inference.step import step_graph
 from simulator.workloads.inference.traffic import Lengths
 from simulator.workloads.parallel import AXES, Parallel
+from simulator.workloads.routing import Routing
 from simulator.workloads.workload import Built, Figure, Workload
 
 Length = Annotated[Count, Field(le=1 << 24)]
@@ -74,9 +75,15 @@ class Decoder(Inference):
     framework: Literal["trtllm", "vllm", "sglang", "torch", "megatron", "xla"] = "trtllm"
     all_to_all: Literal["nccl", "deepep"] | None = None
     two_batch_overlap: bool = False
+    moe: Routing = Field(default_factory=Routing)
+
+    @property
+    def weights_precision(self) -> Precision:
+        is_given = "precision" in self.model_fields_set
+        return self.precision if is_given else self.model.stored_precision or self.precision
 
     def replica(self, cluster: Cluster, beams: int = 1) -> Replica:
-        types = Types.on(cluster.gpu, self.precision, self.kv_precision)
+        types = Types.on(cluster.gpu, self.weights_precision, self.kv_precision)
         plan = (self.parallel or self._usual_plan(cluster, types)).filled(cluster.devices)
         if "order" not in plan.model_fields_set:
             # Replicas exchange nothing, so each one's GPUs sit together.
@@ -96,6 +103,7 @@ class Decoder(Inference):
             two_batch_overlap=self.two_batch_overlap,
             beams=beams,
             unquantized_layers=self.unquantized_layers,
+            imbalance=self.moe.imbalance,
         )
 
     def _usual_plan(self, cluster: Cluster, types: Types) -> Parallel:
@@ -114,11 +122,11 @@ class Decoder(Inference):
         return plan
 
     def notes(self, replica: Replica, cluster: Cluster) -> list[str]:
-        types, notes = replica.types, []
-        if types.inputs != types.weights and self.precision.startswith("fp"):
+        types, notes, precision = replica.types, self.model.caveats, self.weights_precision
+        if types.inputs != types.weights and precision.startswith("fp"):
             notes.append(
-                f"{cluster.gpu.name} has no {self.precision} units, so only the weights are "
-                f"{self.precision}, and matmuls run at 16 bits."
+                f"{cluster.gpu.name} has no {precision} units, so only the weights are "
+                f"{precision}, and matmuls run at 16 bits."
             )
         if self.two_batch_overlap and replica.plan.size("tp", "ep") == 1:
             notes.append("Two-batch overlap has no effect, as no layer communicates.")
@@ -276,7 +284,7 @@ class Encode(Inference):
             *(self.model, DTYPES[self.precision], size, self.seq_len),
             *(mean_len, mean_len * self.length_spread, self.fused),
         )
-        notes += self._length_notes(self.seq_len)
+        notes += model.caveats + self._length_notes(self.seq_len)
         sequences = self.global_batch or size * count * plan.dp
         tokens = sequences * encoder.real_tokens / size
 
@@ -286,6 +294,7 @@ class Encode(Inference):
                 *rate_figures(tokens / step_us * 1e6, plan.devices),
                 Figure("sequences_per_s", rate, "sequences a second", f"{rate:,.0f}"),
                 Figure("global_batch", sequences, "sequences", f"{sequences:,}"),
+                *model.figures,
             ]
 
         return Built(encoder.graph(plan.devices, count, bool(self.cuda_graphs), notes), figures)
@@ -305,6 +314,7 @@ def replica_figures(replica: Replica, kv_bytes: float) -> list[Figure]:
     weight_bytes = max(map(replica.weight_bytes, range(plan.pp)))
     return [
         Figure("parallel", {axis: plan.size(axis) for axis in AXES}, "plan", f"; {plan}"),
+        *replica.model.figures,
         Figure("weight_bytes", weight_bytes, "weights", f"{format_bytes(weight_bytes)}; a GPU"),
         Figure("kv_cache_bytes", round(kv_bytes), "KV cache", f"{format_bytes(kv_bytes)}; a GPU"),
     ]

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from simulator.base.errors import InputError
 from simulator.graph import Launcher, dtype_bits
 from simulator.hardware.gpu import Gpu
 from simulator.workloads.architecture import Architecture
-from simulator.workloads.blocks.block import Layer, layer_ops
+from simulator.workloads.blocks.block import Block, Layer, layer_ops
 from simulator.workloads.blocks.experts import Experts, Routed
 from simulator.workloads.blocks.ops import Linear, Phase, share
 from simulator.workloads.parallel import Parallel
@@ -75,6 +75,7 @@ class Replica:
     two_batch_overlap: bool = False
     beams: int = 1
     unquantized_layers: int = 0
+    imbalance: float | None = None
 
     def __post_init__(self) -> None:
         model, plan = self.model, self.plan
@@ -130,12 +131,17 @@ class Replica:
 
     def kv_bytes(self, stage: int, tokens: float) -> float:
         """The cache of one sequence of that many tokens."""
-        values = sum(
-            block.cached_values(self.plan.tp, tokens) * count
+        tp, value_bytes = self.plan.tp, dtype_bits(self.types.kv) / 8
+        return sum(
+            (block.cached_values(tp, tokens) * value_bytes + _state_bytes(block, tp)) * count
             for kind, count in self.stages[stage].items()
             for block in kind.blocks
         )
-        return values * dtype_bits(self.types.kv) / 8
+
+
+@lru_cache(maxsize=256)
+def _state_bytes(block: Block, tp: int) -> int:
+    return block.state_bytes(tp)
 
 
 def splits_heads(model: Architecture, tp: int) -> bool:

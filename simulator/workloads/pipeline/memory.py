@@ -1,7 +1,8 @@
 """How many microbatches' activations a rank holds at once."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
+from itertools import islice
 from math import inf
 from operator import mul
 from typing import NamedTuple
@@ -20,6 +21,14 @@ class Peaks(NamedTuple):
         return max([sum(map(mul, held, sizes)) for held in self.counts])
 
 
+def _as_held(actions: Iterable[Action]) -> Iterator[Action]:
+    """In a joint pass, each layer's backward pass frees what the forward pass beside it takes."""
+    actions = iter(actions)
+    for action in actions:
+        yield from islice(actions, action.joins_next)
+        yield action
+
+
 def peaks_of(actions: Iterable[Action], patience: float = inf) -> Peaks:
     """With `patience`, only until so many actions have set no record: that gives a floor."""
     saved: dict[int, int] = {}
@@ -27,7 +36,7 @@ def peaks_of(actions: Iterable[Action], patience: float = inf) -> Peaks:
     seen = set()
     held = most = waited = 0
     may_have_grown = False
-    for stage, _, computes in actions:
+    for stage, _, computes, _ in _as_held(actions):
         if computes is not F and may_have_grown:
             seen.add((tuple(saved.items()), tuple(deferred.items())))
             if waited > patience:
@@ -49,4 +58,4 @@ def early_peaks(
     schedule: PipelineSchedule, rank: int, ranks: int, chunks: int, microbatches: int
 ) -> Peaks:
     """Those of the warm-up and one round of the steady state."""
-    return peaks_of(schedule(rank, ranks, chunks, microbatches), 2 * ranks * chunks)
+    return peaks_of(schedule(rank, ranks, chunks, microbatches), 2 * ranks * chunks + 4)

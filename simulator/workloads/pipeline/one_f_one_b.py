@@ -21,3 +21,15 @@ def one_f_one_b(rank: int, ranks: int, chunks: int, microbatches: int) -> Iterat
         yield action
         yield next(backward)
     yield from backward
+
+
+def joined_one_f_one_b(rank: int, ranks: int, chunks: int, microbatches: int) -> Iterator[Action]:
+    """One more forward pass in the warm-up makes each later one independent of the backward pass
+    beside it. A joint pass sends only as it ends, so each rank needs two of them in hand."""
+    forward, backward = (passes(each, rank, ranks, chunks, microbatches) for each in (F, B))
+    rounds = (chunks - 1) * group_size(ranks, chunks, microbatches)
+    yield from islice(forward, 2 * (ranks - 1 - rank) + rounds + 1)
+    for action in forward:
+        yield action._replace(joins_next=True)
+        yield next(backward)
+    yield from backward

@@ -29,6 +29,7 @@ class Task(NamedTuple):
     # Nothing more will come through `recv`.
     recv_ends: bool
     send: Channel | None
+    joins_next: bool = False
 
 
 def tasks_of(lists: Sequence[Sequence[Action]]) -> list[list[Task]]:
@@ -38,7 +39,7 @@ def tasks_of(lists: Sequence[Sequence[Action]]) -> list[list[Task]]:
     sent, sends = Counter[Channel](), list[list[Channel | None]]()
     for rank, actions in enumerate(lists):
         sends.append([None] * len(actions))
-        for place, (stage, microbatch, computes) in enumerate(actions):
+        for place, (stage, microbatch, computes, _) in enumerate(actions):
             backward = computes is not F
             receiver = stage + (-1 if backward else 1), microbatch
             if computes is not W and (peer := rank_of.get(receiver, rank)) != rank:
@@ -53,11 +54,12 @@ def tasks_of(lists: Sequence[Sequence[Action]]) -> list[list[Task]]:
             *{each.stage: each for each in actions if each.computes not in (F, I)}.values(),
         }
         for action, send in zip(actions, outputs, strict=True):
-            stage, microbatch, computes = action
+            stage, microbatch, computes, joins = action
             recv, count = None, 0
             if computes is not W and (found := inputs.get((stage, microbatch, computes is not F))):
                 recv, count = found[0], max(found[1] - taken[found[0]], 0)
                 taken[recv] += count
             ends = recv is not None and taken[recv] == sent[recv]
-            tasks[-1].append(Task(stage, computes, action in outermost, recv, count, ends, send))
+            is_outermost = action in outermost
+            tasks[-1].append(Task(stage, computes, is_outermost, recv, count, ends, send, joins))
     return tasks

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from simulator.graph import Attention, Collective, Matmul, Role, Shape
-from simulator.workloads.blocks.ops import Attend, Tag
+from simulator.graph import Attention, Collective, Kernel, Matmul, Role, Shape
+from simulator.workloads.blocks.ops import Attend, Custom, Scan, Tag
 from simulator.workloads.training.body import Body
 from simulator.workloads.training.job import Job
 from simulator.workloads.training.parts import Exchange, Part, Pointwise, Product
@@ -12,6 +12,8 @@ from simulator.workloads.training.parts import Exchange, Part, Pointwise, Produc
 @dataclass(frozen=True)
 class Fused(Part):
     work: Attention
+    # Of `saved_bytes`, what is not its operands.
+    saved_result_bytes: float
 
     def forward(self, body: Body) -> None:
         body.compute(self.name, self.work)
@@ -19,6 +21,31 @@ class Fused(Part):
     def backward(self, body: Body) -> None:
         work = replace(self.work, backward=True)
         body.compute(f"{self.name}.grad", work, shape=Shape.of_bytes(round(self.saved_bytes)))
+
+
+@dataclass(frozen=True)
+class Mixing(Part):
+    """As in fused attention, its backward pass has five products to the forward pass's two."""
+
+    work: Kernel
+
+    def forward(self, body: Body) -> None:
+        body.compute(self.name, self.work, shape=Shape.of_bytes(round(self.result_bytes)))
+
+    def backward(self, body: Body) -> None:
+        work = self.work
+        sizes = {"read_bytes": work.moved_bytes + work.read_bytes, "written_bytes": work.read_bytes}
+        work = replace(work, flops=work.flops * 5 // 2, **sizes)  # type: ignore[arg-type]
+        body.compute(f"{self.name}.grad", work, shape=Shape.of_bytes(round(self.saved_bytes)))
+
+
+def custom(job: Job, op: Custom) -> Part:
+    """Under context parallelism, a rank's tokens stand for those in the middle of the sequence."""
+    length = job.local_seq_len
+    work = op.kernel(job.micro_batch, length, (job.seq_len + length) // 2, job.dtype)
+    result = 2 * job.tokens * op.heads * op.value_dim if isinstance(op, Scan) else 0
+    keys = 4 * job.tokens * op.key_heads * op.key_dim if isinstance(op, Scan) else 0
+    return Mixing(op.name, Tag.ATTENTION, keys + result, result, work)
 
 
 @dataclass(frozen=True)
@@ -62,18 +89,18 @@ class Ring(Part):
 def attend(job: Job, op: Attend) -> list[Part]:
     plan, name, tag = job.plan, op.name, Tag.ATTENTION
     whole = op.kernel(job.micro_batch, job.seq_len, job.seq_len, job.dtype)
-    whole = replace(whole, window=op.window * (op.window < job.seq_len), backend=job.attention)
+    whole = replace(whole, window=whole.window * (op.window < job.seq_len), backend=job.attention)
     result = 2 * job.tokens * whole.heads * whole.v_head_dim
     keys = 2 * job.tokens * whole.kv_heads * (whole.head_dim + whole.v_head_dim)
     operands = 2 * job.tokens * whole.heads * whole.head_dim + keys
     # The result is kept by the next matmul, unless that keeps a copy in another type or layout.
-    saved = operands + result * (job.is_fp8 or plan.cp > 1)
+    saved = operands + result * (job.is_narrow or plan.cp > 1)
     local = replace(whole, q_len=job.local_seq_len, kv_len=job.local_seq_len)
 
     def kernel(work: Attention) -> list[Part]:
         if job.attention == "unfused":
             return _unfused(job, work, operands, result)
-        return [Fused(name, tag, saved, result, work)]
+        return [Fused(name, tag, saved, result, work, saved - operands)]
 
     def exchange(step: str, there: str, back: str, size_bytes: int) -> Part:
         pair = (job.collective(each, size_bytes, plan.groups("cp")) for each in (there, back))
@@ -81,6 +108,11 @@ def attend(job: Job, op: Attend) -> list[Part]:
 
     if plan.cp == 1:
         return kernel(whole)
+    if op.compression:
+        gather = exchange(
+            "gather-keys", "all-gather", "reduce-scatter", keys * plan.cp // op.compression
+        )
+        return [gather, *kernel(replace(whole, q_len=job.local_seq_len))]
     if job.context_parallel == "all-to-all":
         heads, kv_heads = -(-whole.heads // plan.cp), -(-whole.kv_heads // plan.cp)
         return [

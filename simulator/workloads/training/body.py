@@ -52,7 +52,9 @@ class Body:
     ) -> str:
         return self.compute(name, Kernel(round(read), round(written)), role=role, **options)
 
-    def start(self, name: str, work: Collective, stream: str, source: str, **options: Any) -> str:
+    def start(
+        self, name: str, work: Collective | Kernel, stream: str, source: str, **options: Any
+    ) -> str:
         shares_stream = self.job.framework.compiled and not options.get("background")
         inputs = [source, *self.needs] if source == self.value else [source]
         return self.builder.start(

@@ -19,9 +19,9 @@ def memory_bytes(
     # Of ranks that hold like stages, the earliest holds the most activations.
     firsts = {tuple(stages[rank::ranks]): rank for rank in reversed(range(ranks))}
     most_bytes = 0
-    for rank in firsts.values():
+    for rank in firsts.values() if job.scheme.is_looped else range(ranks):
         peaks = early_peaks(job.schedule, rank, ranks, job.interleave, job.microbatches)
-        if (key := (job.plan, job.zero_stage, peaks.stages)) not in states:
+        if (key := (job.plan, job.zero_stage, len(stages), peaks.stages)) not in states:
             held = [unit for stage in peaks.stages for unit in stages[stage]]
             states[key] = sum(sharding.state_of(job, held))
         most_bytes = max(most_bytes, states[key] + activation_bytes(peaks, stages))

@@ -14,15 +14,19 @@ from simulator.workloads.training.linear import Weighted
 from simulator.workloads.training.parts import Exchange, Part, Product
 from simulator.workloads.training.pointwise import activation, pointwise
 
+# Of 16-bit values, with one FP32 scale for every 128.
+_FP8_SHARE = (1 + 4 / 128) / 2
+
 
 def routed(job: Job, op: Routed) -> list[Part]:
-    model, plan, count = job.model, job.expert_plan, op.experts // job.plan.ep
+    model, plan, count = job.model, job.expert_plan, op.experts // job.ep
     scores = 4 * job.own_tokens * op.experts
     choose = pointwise(job, "experts.choose", (4 * scores, scores), (4 * scores, scores), scores)
     tokens = job.per_tp(job.tokens)
     copies = max(round(tokens * op.top_k * job.expert_load), 1)
     own, sent = 2 * tokens * model.hidden, 2 * copies * model.hidden
     split = job.plan.tp if job.splits_experts else 1
+    kind = "ragged-all-to-all" if job.dispatch == "sorted" else "all-to-all"
     library: dict[str, Any] = {}
     if job.dispatch == "deepep":
         library = {"backend": "deepep", "top_k": op.top_k}
@@ -34,29 +38,34 @@ def routed(job: Job, op: Routed) -> list[Part]:
         out, home = (
             replace(job.collective(each, size, groups), **library) for each in (there, back)
         )
+        # What the experts take may be FP8. What is summed may not.
+        narrow = replace(out, buffer_bytes=round(size * _FP8_SHARE), dtype=FP8)
+        if job.dispatches_fp8 and axis == "ep":
+            out, home = (narrow, home) if name == "dispatch" else (out, narrow)
         return [Exchange(f"experts.{name}", tag, 0, 0, out, home, axis)]
 
     def regroup(name: str) -> list[Part]:
         """What arrives is ordered by sender, and the experts need it by expert."""
         size = sent * split
-        is_needed = count > 1 and plan.ep * split > 1 and job.dispatch == "all-to-all"
+        is_needed = count > 1 and plan.ep * split > 1 and job.dispatch in ("all-to-all", "sorted")
         return [_moving(job, name, (size, size), (size, size))] * is_needed
 
     if job.dispatch == "einsum":
         sort, combine = _masked_products(job, tokens, copies)
     else:
+        kept = sent * (not job.framework.scales_inside_experts)
         sort = _moving(job, "sort", (own, sent), (sent, own))
-        combine = _moving(job, "combine", (sent, own), (own + sent, sent), sent)
+        combine = _moving(job, "combine", (sent, own), (own + sent, sent), kept)
     return [
         replace(choose, role=Role.TOP_K, is_read_by_host=job.waits_for_routing),
         sort,
-        *exchange("dispatch", Tag.UP, "all-to-all", "all-to-all", "ep", sent),
+        *exchange("dispatch", Tag.UP, kind, kind, "ep", sent),
         *exchange("gather", Tag.UP, "all-gather", "reduce-scatter", "tp", sent * split),
         *regroup("regroup"),
         *(_of_experts(job, each, copies * split, count) for each in op.expert.ops(split, op.name)),
         *regroup("ungroup"),
         *exchange("reduce", Tag.DOWN, "reduce-scatter", "all-gather", "tp", sent * split),
-        *exchange("return", Tag.DOWN, "all-to-all", "all-to-all", "ep", sent),
+        *exchange("return", Tag.DOWN, kind, kind, "ep", sent),
         combine,
     ]
 
@@ -85,10 +94,13 @@ def _masked_products(job: Job, tokens: int, copies: int) -> tuple[Part, Part]:
 def _of_experts(job: Job, op: LayerOp, rows: int, count: int) -> Part:
     """One op of an expert, for all `count` of a rank's experts at once."""
     if isinstance(op, Activation):
-        return activation(job, op, rows)
+        part = activation(job, op, rows)
+        return replace(part, saved_bytes=part.saved_bytes / (1 + job.keeps_fp8_activations))
     assert isinstance(op, Linear)
-    dtype, is_grouped = FP8 if job.is_fp8 else job.dtype, count > 1 and job.dispatch != "einsum"
+    dtype, is_grouped = job.matmul_dtype, count > 1 and job.dispatch != "einsum"
     shape = -(-rows // count), op.outputs, op.inputs, count
-    work = Matmul(*shape, dtype, dtype, job.dtype, grouped=is_grouped)
-    saved_bytes = rows * op.inputs * (1 if job.is_fp8 else 2)
+    work = Matmul(
+        *shape, dtype, dtype, job.dtype, block_scaled=job.is_block_scaled, grouped=is_grouped
+    )
+    saved_bytes = rows * op.inputs * job.value_bytes(dtype)
     return Weighted(op.name, op.tag, saved_bytes, 2 * rows * op.outputs, work, is_expert=True)

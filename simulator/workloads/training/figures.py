@@ -7,7 +7,7 @@ from typing import Any
 from simulator.base.bundled import bundled_path
 from simulator.base.documents import read_document
 from simulator.base.units import format_us
-from simulator.workloads.training.job import FP8, Job
+from simulator.workloads.training.job import Job
 from simulator.workloads.workload import Figure
 
 FLOP_CONVENTION = "3 × the forward pass's matmuls and unmasked attention, without recomputation"
@@ -31,7 +31,7 @@ def class_of(job: Job) -> str:
     """The class whose validation errors apply."""
     if job.model.is_moe:
         return "mixture of experts"
-    return "dense, FP8" if job.is_fp8 else "dense, 16-bit"
+    return "dense, FP8" if job.is_narrow else "dense, 16-bit"
 
 
 def figures(job: Job, step_time_us: float, budget_tokens: float | None) -> list[Figure]:
@@ -39,12 +39,13 @@ def figures(job: Job, step_time_us: float, budget_tokens: float | None) -> list[
     rate = job.global_batch * job.seq_len / seconds
     tokens = budget_tokens or _USUAL_TOKENS
     days = tokens / rate / _SECONDS_A_DAY
-    peak_tflops = job.cluster.gpu.matmul_flops_per_s(FP8 if job.is_fp8 else "bf16") / 1e12
+    peak_tflops = job.cluster.gpu.matmul_flops_per_s(job.matmul_dtype) / 1e12
     tflops = model_flops(job) / seconds / devices / 1e12
     peak = f"the dense {job.precision.upper()} peak of {peak_tflops:,.0f}"
     batch = f"{job.global_batch:,} × {job.seq_len:,} tokens a step"
     return [
         *_error_range(job, step_time_us),
+        *job.model.figures,
         Figure("tokens_per_s", rate, "tokens/s", f"{rate:,.0f}; {rate / devices:,.0f} a GPU"),
         Figure("tokens_per_s_per_gpu", rate / devices, "", ""),
         Figure("days", days, f"days for {_count(tokens)} tokens", f"{days:,.1f}; {batch}"),
@@ -53,8 +54,13 @@ def figures(job: Job, step_time_us: float, budget_tokens: float | None) -> list[
         Figure("model_tflops_per_gpu", tflops, "model TFLOP/s a GPU", f"{tflops:,.0f}; {_SHORT}"),
         Figure("peak_tflops", peak_tflops, "", ""),
         Figure("flop_convention", FLOP_CONVENTION, "", ""),
-        Figure("microbatches", job.microbatches, "microbatches", f"{job.microbatches}; {job.plan}"),
-        Figure("parallel", job.plan.model_dump(mode="json"), "", ""),
+        Figure(
+            "microbatches",
+            job.microbatches,
+            "microbatches",
+            f"{job.microbatches}; {job.stated_plan}",
+        ),
+        Figure("parallel", job.stated_plan.model_dump(mode="json"), "", ""),
     ]
 
 
@@ -71,7 +77,7 @@ def _error_range(job: Job, step_time_us: float) -> Iterator[Figure]:
 
 def traits(job: Job) -> dict[str, float]:
     """What the validated range is stated in."""
-    plan = job.plan
+    plan = job.stated_plan
     return {
         "GPUs": plan.devices,
         "sequence length": job.seq_len,
@@ -99,6 +105,11 @@ def outside_validation(job: Job) -> Iterator[str]:
         beyond.append(f"no run on {gpu.name} (taken as {gpu.nearest_generation.capitalize()})")
     if kind_of(job) not in validated["kinds"]:
         beyond.append(f"no {kind_of(job)} run")
+    techniques = {
+        job.precision: job.is_block_scaled,
+        "Muon": job.optimizer.name == "muon",
+    }
+    beyond += [f"no run with {name}" for name, is_used in techniques.items() if is_used]
     if beyond:
         yield (
             f"This job lies outside the measured runs that lhsim was checked on: "

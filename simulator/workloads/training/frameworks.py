@@ -13,7 +13,7 @@ from simulator.base.spec import Spec, parse_spec
 
 AttentionKernel = Literal["cudnn", "flash3", "flash2", "flash1", "unfused"]
 ContextExchange = Literal["ring", "all-gather", "all-to-all"]
-Dispatch = Literal["all-to-all", "deepep", "einsum"]
+Dispatch = Literal["all-to-all", "deepep", "einsum", "sorted"]
 GradientType = Literal["bf16", "fp32"]
 
 # The newest software that any measurement comes from.
@@ -33,6 +33,8 @@ class Framework(Spec):
     data_axis: Literal["dp", "fsdp"] = "dp"
     zero_stage: int = 0
     selective: str = "core_attn"
+    # For models with latent attention, if it differs.
+    latent_selective: str | None = None
     attention: AttentionKernel = "flash2"
     context_parallel: ContextExchange = "ring"
     sequence_parallel: bool = True
@@ -44,6 +46,14 @@ class Framework(Spec):
     # For models that send each token to many narrow experts.
     fine_grained_dispatch: Dispatch | None = None
 
+    # The pipeline schedules that it has, and those among them under which it has `overlap.ep`.
+    schedules: tuple[str, ...] = ("1f1b", "gpipe")
+    joined_schedules: tuple[str, ...] = ()
+    # An interleaved schedule needs a multiple of `pp` microbatches.
+    whole_rounds: bool = False
+
+    # The router's weights scale the experts' activations, so their results need not be kept.
+    scales_inside_experts: bool = False
     # The collective on a column-parallel layer's input gradient runs beside its weight gradient.
     hides_input_gradient: bool = False
     # Under sequence parallelism, a layer keeps only its share of its input and gathers it again.

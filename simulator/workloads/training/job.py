@@ -8,10 +8,19 @@ from simulator.hardware.cluster import Cluster
 from simulator.workloads.architecture import Architecture
 from simulator.workloads.blocks.ops import Tag
 from simulator.workloads.parallel import Parallel
-from simulator.workloads.pipeline.actions import PipelineSchedule
+from simulator.workloads.pipeline.actions import Action, PipelineSchedule
+from simulator.workloads.pipeline.registry import Scheme
 from simulator.workloads.training.frameworks import Framework
+from simulator.workloads.training.optimizer import Optimizer
 
 FP8 = "f8e4m3fn"
+# By precision: the type of a matmul's inputs, and the bytes of a value with its share of a scale.
+_NARROW = {
+    "fp8": (FP8, 1.0),
+    "fp8-block": (FP8, 1 + 4 / 128),
+    "mxfp8": (FP8, 1 + 1 / 32),
+    "nvfp4": ("f4e2m1fn", 0.5 + 1 / 16),
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,7 @@ class Job:
     micro_batch: int
     precision: str
     recomputed: frozenset[Tag]
+    recomputed_modules: frozenset[str]
     attention: str
     context_parallel: str
     sequence_parallel: bool
@@ -33,16 +43,45 @@ class Job:
     overlap_tp: bool
     overlap_dp: bool
     overlap_pp: bool
-    schedule: PipelineSchedule
+    overlap_ep: bool
+    overlap_shared_experts: bool
+    delays_weight_gradients: bool
+    scheme: Scheme
     interleave: int
     # In the order that a sequence meets the stages.
     stage_layers: tuple[int, ...]
     dispatch: str
+    dispatches_fp8: bool
+    keeps_fp8_activations: bool
     splits_experts: bool
+    # An expert group is `plan.ep` times this, with ranks that attention splits by `tp` or `cp`.
+    folded: int
     # The tokens of the busiest expert rank, padding included, over an even share.
     expert_load: float
     # The host sizes the all-to-all and the experts' matmuls from each layer's routing.
     waits_for_routing: bool
+    optimizer: Optimizer
+    cuda_graphs: bool
+
+    @property
+    def schedule(self) -> PipelineSchedule:
+        return self.scheme.schedule(self.overlap_ep)
+
+    def actions(self, rank: int) -> list[Action]:
+        return list(self.schedule(rank, self.plan.pp, self.interleave, self.microbatches))
+
+    @property
+    def ends_share_a_rank(self) -> bool:
+        """The first stage and the last, so that one table of embeddings serves both."""
+        return self.plan.pp == 1 or self.scheme.is_mirrored or self.scheme.chunks == 2
+
+    @property
+    def ep(self) -> int:
+        return self.plan.ep * self.folded
+
+    @property
+    def stated_plan(self) -> Parallel:
+        return self.plan.model_copy(update={"ep": self.ep})
 
     @property
     def microbatches(self) -> int:
@@ -51,7 +90,7 @@ class Job:
     @property
     def software(self) -> Software:
         launcher = Launcher.RUNTIME if self.framework.compiled else Launcher.PYTHON
-        return Software(self.framework.stack, launcher)
+        return Software(self.framework.stack, Launcher.CUDA_GRAPH if self.cuda_graphs else launcher)
 
     @property
     def local_seq_len(self) -> int:
@@ -74,12 +113,23 @@ class Job:
 
     @property
     def dtype(self) -> str:
-        """Of activations, and of every matmul that does not run in FP8."""
+        """Of activations, and of every matmul that is not narrow."""
         return "f16" if self.precision == "fp16" else "bf16"
 
     @property
-    def is_fp8(self) -> bool:
-        return self.precision == "fp8"
+    def is_narrow(self) -> bool:
+        return self.precision in _NARROW
+
+    @property
+    def matmul_dtype(self) -> str:
+        return _NARROW[self.precision][0] if self.is_narrow else self.dtype
+
+    @property
+    def is_block_scaled(self) -> bool:
+        return self.is_narrow and self.precision != "fp8"
+
+    def value_bytes(self, dtype: str) -> float:
+        return 2 if dtype == self.dtype else _NARROW[self.precision][1]
 
     @property
     def splits_stage_output(self) -> bool:
@@ -99,8 +149,16 @@ class Job:
             return plan
         # The ranks left over hold copies of the experts, as context-parallel ranks do.
         tp = plan.tp if self.splits_experts else 1
-        order = (*plan.order[:-3], "cp", "ep", "tp")
-        return plan.model_copy(update={"cp": plan.cp * plan.tp // tp, "tp": tp, "order": order})
+        order, copies = (
+            (*plan.order[:-3], "cp", "ep", "tp"),
+            plan.cp * plan.tp // (tp * self.folded),
+        )
+        return plan.model_copy(update={"cp": copies, "ep": self.ep, "tp": tp, "order": order})
+
+    @cached_property
+    def shares_links(self) -> bool:
+        """Whether all-to-alls cross the NICs, which sends and data-parallel buckets use too."""
+        return self.ep > 1 and self.cluster.crosses_domains(self.expert_plan.groups("ep"))
 
     def collective(
         self,

@@ -10,11 +10,11 @@ Without sequence parallelism nothing is gathered, and all-reduce replaces reduce
 
 from dataclasses import dataclass, replace
 
-from simulator.graph import NOTHING, Collective, Matmul, Role
+from simulator.graph import NOTHING, Collective, Matmul, Role, dtype_bits
 from simulator.graph.software import OVERLAP_CHUNKS
 from simulator.workloads.blocks.ops import Linear
 from simulator.workloads.training.body import Body
-from simulator.workloads.training.job import FP8, Job
+from simulator.workloads.training.job import Job
 from simulator.workloads.training.parts import Part
 
 
@@ -30,12 +30,17 @@ class Weighted(Part):
     def weights(self) -> int:
         return self.work.batch * self.work.n * self.work.k
 
+    @property
+    def gradient_bytes(self) -> float:
+        """Of its result's gradient, as the weight gradient takes it."""
+        return self.result_bytes * dtype_bits(self.work.lhs_dtype) / 16
+
     def forward(self, body: Body) -> None:
         job, work = body.job, self.work
         self._quantise(body, "input", work.k, self.split == "column")
         # Sharded weights are quantised before they are gathered.
         arrives_fp8 = job.zero_stage == 3 and job.framework.gathers_fp8
-        if work.lhs_dtype == FP8 and not job.framework.caches_fp8_weights and not arrives_fp8:
+        if work.lhs_dtype != job.dtype and not job.framework.caches_fp8_weights and not arrives_fp8:
             body.kernel(f"{self.name}.cast-weight", 2 * self.weights, self.weights, Role.CAST)
         if self.split == "row":
             _then_reduce(body, self.name, work, self._reduction(job, work.n))
@@ -46,11 +51,11 @@ class Weighted(Part):
         job, name = body.job, f"{self.name}.grad"
         reduction = self._reduction(job, self.work.k) if self.split == "column" else None
         if not reduction:
-            self._multiply_back(body, self._to_input(body))
+            self.multiply_back(body, self.to_input(body))
         elif not (job.framework.hides_input_gradient or job.overlap_tp):
-            gradient = self._to_input(body)
+            gradient = self.to_input(body)
             self._regather(body)
-            self._multiply_back(body, gradient)
+            self.multiply_back(body, gradient)
             body.exchange(f"{name}.reduce", reduction, "tp")
         else:
             self._quantise(body, "grad", self.work.n, False)
@@ -63,20 +68,20 @@ class Weighted(Part):
             if start:
                 body.finish_aside(start)
             reducing = body.start(f"{name}.reduce", reduction, "tp", body.value, role=role)
-            self._multiply_back(body, gradient)
+            self.multiply_back(body, gradient)
             body.value = body.done(reducing)
 
     def input_gradient(self, body: Body) -> None:
-        self._to_input(body)
+        self.to_input(body)
         if self.split == "column" and (reduction := self._reduction(body.job, self.work.k)):
             body.exchange(f"{self.name}.grad.reduce", reduction, "tp")
 
     def weight_gradient(self, body: Body) -> None:
         if self.split == "column":
             self._regather(body)
-        self._multiply_back(body, body.value)
+        self.multiply_back(body, body.value)
 
-    def _to_input(self, body: Body) -> str:
+    def to_input(self, body: Body) -> str:
         """Gives the gradient of the result, as the weight gradient needs it."""
         work, is_row = self.work, self.split == "row"
         self._quantise(body, "grad", work.n, is_row)
@@ -87,7 +92,7 @@ class Weighted(Part):
         if body.job.framework.regathers_input and (gather := self._gather(body.job, self.work.k)):
             body.exchange(f"{self.name}.regather", gather, "tp")
 
-    def _multiply_back(self, body: Body, gradient: str) -> None:
+    def multiply_back(self, body: Body, gradient: str) -> None:
         job, work = body.job, replace(self.work, m=self.work.k, k=self.work.m)
         if not job.framework.fuses_accumulation:
             body.compute(f"{self.name}.weight-grad", work, aside=gradient)
@@ -97,17 +102,18 @@ class Weighted(Part):
         body.compute(f"{self.name}.weight-grad", work, aside=gradient, shape=NOTHING)
 
     def _quantise(self, body: Body, what: str, width: int, is_scattered: bool) -> None:
-        """To FP8, once as it is and once transposed for the weight gradient."""
-        if self.work.lhs_dtype == FP8:
+        """Once as it is and once transposed for the weight gradient."""
+        if self.work.lhs_dtype != body.job.dtype:
             rows = body.job.own_tokens if is_scattered else self.work.batch * self.work.m
-            body.kernel(f"{self.name}.cast-{what}", 2 * rows * width, 2 * rows * width, Role.CAST)
+            written = 2 * rows * width * body.job.value_bytes(self.work.lhs_dtype)
+            body.kernel(f"{self.name}.cast-{what}", 2 * rows * width, written, Role.CAST)
 
     def _gather(self, job: Job, width: int) -> Collective | None:
-        if not self.split or job.plan.tp == 1 or not job.sequence_parallel:
+        if self.split in ("", "heads") or job.plan.tp == 1 or not job.sequence_parallel:
             return None
-        narrow = self.work.lhs_dtype == FP8 and job.framework.gathers_fp8
-        size_bytes = self.work.m * width * (1 if narrow else 2)
-        return job.collective("all-gather", size_bytes, job.plan.groups("tp"), FP8 * narrow)
+        dtype = self.work.lhs_dtype if job.framework.gathers_fp8 else job.dtype
+        size_bytes = self.work.m * width * job.value_bytes(dtype)
+        return job.collective("all-gather", size_bytes, job.plan.groups("tp"), dtype)
 
     def _reduction(self, job: Job, width: int) -> Collective | None:
         if job.plan.tp == 1:
@@ -119,12 +125,13 @@ class Weighted(Part):
 def linear(job: Job, op: Linear) -> Weighted:
     """One that is not split sees only the rank's own tokens."""
     rows = job.tokens if op.split else job.own_tokens
-    dtype = FP8 if job.is_fp8 and not op.wide else job.dtype
+    dtype = job.dtype if op.wide else job.matmul_dtype
     is_regathered = op.split == "column" and job.framework.regathers_input
     saved = (job.own_tokens if is_regathered else rows) * op.batch * op.inputs
     result = (job.own_tokens if op.split == "row" else rows) * op.batch * op.outputs
     work = Matmul(rows, op.outputs, op.inputs, op.batch, dtype, dtype, job.dtype)
-    return Weighted(op.name, op.tag, saved * (1 if dtype == FP8 else 2), 2 * result, work, op.split)
+    work = replace(work, block_scaled=job.is_block_scaled and not op.wide)
+    return Weighted(op.name, op.tag, saved * job.value_bytes(dtype), 2 * result, work, op.split)
 
 
 def _after_gather(body: Body, name: str, work: Matmul, gather: Collective | None) -> str:

@@ -4,6 +4,8 @@ from simulator.workloads.blocks.experts import Routed
 from simulator.workloads.blocks.ops import (
     Activation,
     Attend,
+    Custom,
+    Elementwise,
     InputNorm,
     LayerOp,
     Linear,
@@ -11,7 +13,7 @@ from simulator.workloads.blocks.ops import (
     Residual,
     Rotary,
 )
-from simulator.workloads.training.attention import attend
+from simulator.workloads.training.attention import attend, custom
 from simulator.workloads.training.experts import routed
 from simulator.workloads.training.job import Job
 from simulator.workloads.training.linear import linear
@@ -35,6 +37,11 @@ def lower(job: Job, op: LayerOp) -> list[Part]:
         case Rotary():
             size = 2 * job.tokens * op.width
             return [pointwise(job, op.name, (size, size), (size, size), fusion="rotary")]
+        case Elementwise():
+            read, written = 2 * job.tokens * op.inputs, 2 * job.tokens * op.outputs
+            return [pointwise(job, op.name, (read, written), (read + written, read), read)]
+        case Custom():
+            return [custom(job, op)]
         case Attend():
             return attend(job, op)
         case Routed():

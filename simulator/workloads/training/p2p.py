@@ -54,7 +54,8 @@ def _work(body: Body, kind: str, channel: Channel) -> Collective:
 def _start(body: Body, kind: str, channel: Channel) -> str:
     work = _work(body, kind, channel)
     name = f"{kind}-{work.channel}"
-    return body.start(name, work, name, body.value, background=True, shape=NOTHING)
+    is_light = not (body.job.shares_links and body.job.overlap_ep)
+    return body.start(name, work, name, body.value, background=is_light, shape=NOTHING)
 
 
 def _done(body: Body, kind: str, channel: Channel) -> None:

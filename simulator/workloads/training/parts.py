@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from simulator.graph import NOTHING, Collective, Matmul, Role
+from simulator.graph import NOTHING, Collective, Kernel, Matmul, Role
 from simulator.workloads.blocks.ops import Tag
 from simulator.workloads.training.body import Body
 
@@ -48,6 +48,11 @@ class Pointwise(Part):
     def backward(self, body: Body) -> None:
         if written := self.backward_written_bytes:
             self._stream(body, f"{self.name}.grad", self.backward_read_bytes, written, False)
+
+    def work(self, backward: bool) -> Kernel:
+        if backward:
+            return Kernel(round(self.backward_read_bytes), round(self.backward_written_bytes))
+        return Kernel(round(self.read_bytes), round(self.result_bytes))
 
     def _stream(self, body: Body, name: str, read: float, written: float, waits: bool) -> None:
         if more := self.passes - 1:

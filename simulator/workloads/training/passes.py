@@ -4,7 +4,8 @@ compute   |        | layer 1  | layer 2  | layer 3 |    forward; backward also r
 dp        |gather 1| gather 2 | gather 3 |              gradients of the unit before
 """
 
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Iterator
 from itertools import chain, groupby
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from simulator.workloads.training.body import Body
 from simulator.workloads.training.job import Job
 from simulator.workloads.training.sharding import Transfers, gathers, reductions
 from simulator.workloads.training.units import Unit
+from simulator.workloads.training.writing import write
 
 NAMES = {F: "forward", B: "backward", I: "input-gradient", W: "weight-gradient"}
 
@@ -28,6 +30,14 @@ class Pass(NamedTuple):
     sums: bool = False
 
 
+class _Run(NamedTuple):
+    """One unit of a pass, with the transfers beside it."""
+
+    unit: Unit
+    computes: Computes
+    transfers: tuple[tuple[str, Collective], ...]
+
+
 class Passes:
     """Writes each distinct pass, and each distinct run of a unit, once."""
 
@@ -35,24 +45,39 @@ class Passes:
         self.job = job
         self._root = root
         self._names: Counter[str] = Counter()
-        self._passes: dict[Pass, str] = {}
-        self._units: dict[tuple[Unit, Computes, tuple[tuple[str, Collective], ...]], str] = {}
+        self._passes: dict[tuple[Pass, ...], str] = {}
+        self._units: dict[tuple[_Run, ...], str] = {}
 
     def body(self, name: str) -> Body:
         self._names[name] += 1
         count = self._names[name]
         return Body(self.job, self._root.body(name if count == 1 else f"{name}.{count}"))
 
-    def computation(self, each: Pass) -> str:
-        if each not in self._passes:
-            self._passes[each] = self._write_pass(each)
-        return self._passes[each]
+    def computation(self, *joined: Pass) -> str:
+        """One pass, or a forward and a backward pass whose layers run in pairs."""
+        if joined not in self._passes:
+            self._passes[joined] = self._write_pass(joined)
+        return self._passes[joined]
 
-    def _write_pass(self, each: Pass) -> str:
-        job, body, backward = self.job, self.body(NAMES[each.computes]), each.computes is not F
+    def _write_pass(self, joined: tuple[Pass, ...]) -> str:
+        job, body = self.job, self.body(name_of(*(each.computes for each in joined)))
+        laid_out = [self._runs(each) for each in joined if each.units]
+        for first, runs, _ in laid_out:
+            if job.plan.pp > 1 and runs[0].unit.is_layer and runs[0].computes is not W:
+                self._after_recv(body)
+            exposed(body, first)
+        for together, alike in groupby(_side_by_side([runs for _, runs, _ in laid_out])):
+            unit, computes, transfers = together[0]
+            if transfers or computes is not F or not unit.is_head:
+                body.run(unit.name, self._unit(together), len(list(alike)))
+        for _, _, last in laid_out:
+            exposed(body, last)
+        return body.close()
+
+    def _runs(self, each: Pass) -> tuple[Transfers, list[_Run], Transfers]:
+        """With the transfers before the first and after the last."""
+        job, backward = self.job, each.computes is not F
         units = each.units[::-1] if backward else each.units
-        if job.plan.pp > 1 and units[0].is_layer and each.computes is not W:
-            self._after_recv(body)
         distinct = dict.fromkeys(units)
         # The head has only just been gathered, at the end of the forward pass.
         before = {
@@ -60,18 +85,14 @@ class Passes:
             for unit in distinct
         }
         after = {unit: reductions(job, [unit], each.scatters, each.sums) for unit in distinct}
-        if job.overlap_dp and (each.gathers or each.scatters or each.sums):
-            coming, gone = [*map(before.get, units[1:]), None], [None, *map(after.get, units)]
-            beside = [(*(a or ()), *(b or ())) for a, b in zip(coming, gone, strict=False)]
-            exposed(body, before[units[0]])
-        else:
-            beside = [(*before[unit], *after[unit]) for unit in units]
-        for (unit, transfers), run in groupby(zip(units, beside, strict=True)):
-            if transfers or backward or not unit.is_head:
-                body.run(unit.name, self._unit(unit, each.computes, transfers), len(list(run)))
-        if job.overlap_dp:
-            exposed(body, after[units[-1]])
-        return body.close()
+        if not (job.overlap_dp and (each.gathers or each.scatters or each.sums)):
+            return [], [_Run(u, each.computes, (*before[u], *after[u])) for u in units], []
+        coming, gone = [*map(before.get, units[1:]), None], [None, *map(after.get, units)]
+        runs = [
+            _Run(unit, each.computes, (*(a or ()), *(b or ())))
+            for unit, a, b in zip(units, coming, gone, strict=False)
+        ]
+        return before[units[0]], runs, after[units[-1]]
 
     def _after_recv(self, body: Body) -> None:
         """What the stage before has sent."""
@@ -83,12 +104,11 @@ class Passes:
             work = job.collective("all-gather", job.hidden_bytes, job.plan.groups("tp"))
             body.exchange("gather-input", work, "tp")
 
-    def _unit(
-        self, unit: Unit, computes: Computes, transfers: tuple[tuple[str, Collective], ...]
-    ) -> str:
-        key = unit, computes, transfers
+    def _unit(self, key: tuple[_Run, ...]) -> str:
         if key not in self._units:
-            body = self.body(f"{unit.name}.{NAMES[computes]}")
+            unit, computes, _ = key[0]
+            transfers = [each for run in key for each in run.transfers]
+            body = self.body(f"{unit.name}.{name_of(*(run.computes for run in key))}")
             gathered = [each for each in transfers if each[1].kind is CollectiveKind.ALL_GATHER]
             reduced = [each for each in transfers if each not in gathered]
             if self.job.overlap_dp:
@@ -99,7 +119,7 @@ class Passes:
             self._copy_buckets(body, gathered, reduced)
             if self.job.framework.compiled and self.job.plan.ep > 1:
                 starts = _beside_the_experts(body, starts, computes is not F)
-            unit.write(body, computes)
+            write(body, [run[:2] for run in key])
             if not self.job.overlap_dp:
                 exposed(body, reduced)
             for start in [*starts, *chain(*body.due.values())]:
@@ -113,6 +133,18 @@ class Passes:
                 if work.kind is not CollectiveKind.ALL_REDUCE:
                     size = work.buffer_bytes
                     body.kernel(f"{name}.copy", size, size, shape=NOTHING)
+
+
+def name_of(*computes: Computes) -> str:
+    return "-and-".join(map(NAMES.__getitem__, computes))
+
+
+def _side_by_side(passes: list[list[_Run]]) -> Iterator[tuple[_Run, ...]]:
+    """Only layers pair up. An embedding or a head runs alone, in its turn."""
+    pending = [deque(runs) for runs in passes]
+    while pending := [runs for runs in pending if runs]:
+        alone = [runs for runs in pending if not runs[0].unit.is_layer]
+        yield tuple(runs.popleft() for runs in alone[:1] or pending)
 
 
 def _beside_the_experts(body: Body, starts: list[str], backward: bool) -> list[str]:

@@ -1,5 +1,9 @@
 """What a layer's backward pass computes again, under each framework's names for that."""
 
+import re
+from typing import Any, NamedTuple
+
+from simulator.base.errors import InputError, unknown
 from simulator.workloads.blocks.ops import Tag
 
 
@@ -45,3 +49,45 @@ POLICIES: dict[str, frozenset[Tag]] = {
     "save_out_proj": _saving(Tag.OUT),
     **PAX_POLICIES,
 }
+
+
+class Module(NamedTuple):
+    # Matches the names of its parts.
+    parts: str
+    # Its result is thrown away too, and made again for the part that keeps it.
+    drops_result: bool = False
+
+
+# As in Megatron's --recompute-modules.
+MODULES = {
+    "core_attn": Module(r"attention\.(core|scores|softmax|dropout|values)$"),
+    "layernorm": Module(r"[\w-]+\.norm$", drops_result=True),
+    "mla_up_proj": Module(r"attention\.(q|kv|rotate)$", drops_result=True),
+    "moe_act": Module(r"experts\.activation$", drops_result=True),
+    "mlp": Module(r"mlp\.(up|activation|down)$"),
+    "shared_experts": Module(r"shared\."),
+    "moe": Module(r"shared\.|experts\.(?!norm|residual)"),
+}
+
+
+def checked_recompute(value: Any) -> str:
+    """A policy's name, or those of modules with + between them."""
+    if isinstance(value, bool):
+        return "full" if value else "none"
+    if isinstance(value, str) and value in (*POLICIES, "selective"):
+        return value
+    names = re.findall(r"[^\s,+]+", value) if isinstance(value, str) else value
+    for name in names if names and isinstance(names, list | tuple) else [value]:
+        if not isinstance(name, str) or name not in MODULES:
+            advice = "The usual ones are none, selective and full, or a list of modules."
+            raise InputError(unknown("policy", name, (*POLICIES, "selective", *MODULES), advice))
+    return "+".join(dict.fromkeys(names))
+
+
+def recomputed_by(name: str) -> tuple[frozenset[Tag], frozenset[str]]:
+    """The tags, or else the modules."""
+    return (
+        (POLICIES[name], frozenset())
+        if name in POLICIES
+        else (frozenset(), frozenset(name.split("+")))
+    )

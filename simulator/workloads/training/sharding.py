@@ -12,11 +12,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from simulator.graph import Collective, Groups
-from simulator.workloads.training.job import FP8, Job
+from simulator.workloads.training.job import Job
 from simulator.workloads.training.units import Unit
 
-# Adam's two moments and the master weight, in FP32.
-OPTIMIZER_BYTES = 12
 Transfers = list[tuple[str, Collective]]
 
 
@@ -58,7 +56,11 @@ def buckets(job: Job, units: Iterable[Unit]) -> list[Bucket]:
         sharded = (axis for axis in holders if axis not in copied)
         # A compiler moves each of the experts' matrices by itself.
         pieces = 2 + job.model.gated_mlp if name == "experts" and job.framework.compiled else 1
-        bucket = Bucket(name, weights // pieces, plan.groups(*sharded), plan.groups(*copied))
+        groups = [plan.groups(*sharded), plan.groups(*copied)]
+        if job.scheme.is_mirrored:
+            at = job.zero_stage in (0, 3)
+            groups[at] = plan.mirrored(groups[at])
+        bucket = Bucket(name, weights // pieces, *groups)
         found += [bucket] * pieces
     return found
 
@@ -66,8 +68,11 @@ def buckets(job: Job, units: Iterable[Unit]) -> list[Bucket]:
 def gathers(job: Job, units: Iterable[Unit]) -> Transfers:
     units = list(units)
     are_layers = all(unit.is_layer for unit in units)
-    narrow = job.is_fp8 and job.framework.gathers_fp8 and job.zero_stage == 3 and are_layers
-    size, dtype = (1, FP8) if narrow else (4, "f32") if job.framework.gathers_masters else (2, "")
+    narrow = job.is_narrow and job.framework.gathers_fp8 and job.zero_stage == 3 and are_layers
+    dtype = job.matmul_dtype if narrow else job.dtype
+    size = job.value_bytes(dtype)
+    if job.framework.gathers_masters and job.optimizer.master_weights and not narrow:
+        size, dtype = 4, "f32"
     return [
         (
             f"gather-{each.name}",
@@ -102,17 +107,25 @@ def shard_weights(job: Job, units: Iterable[Unit]) -> int:
     return sum(-(-each.weights // each.sharded.size) for each in buckets(job, units))
 
 
+def optimizer_bytes(job: Job, units: list[Unit]) -> int:
+    outside = shard_weights(job, [unit for unit in units if not unit.is_layer])
+    inside, each = shard_weights(job, units) - outside, job.optimizer.bytes_per_weight
+    return inside * each() + outside * each(in_layer=False)
+
+
 def state_of(job: Job, units: list[Unit]) -> State:
     counts = Counter(units)
     whole, shard = sum(unit.weights * n for unit, n in counts.items()), shard_weights(job, units)
     layers = [unit for unit in counts if unit.is_layer]
     largest = max((unit.weights for unit in layers), default=0)
     if job.zero_stage == 3 or shard == whole:
-        weights = 2 * shard * job.framework.keeps_working_copy
+        weights = 2 * shard * (job.framework.keeps_working_copy or not job.optimizer.master_weights)
     else:
         weights = 2 * whole
-    if job.is_fp8 and job.framework.caches_fp8_weights and job.zero_stage < 3:
-        weights += sum(unit.weights * counts[unit] for unit in layers)
+    if job.is_narrow and job.framework.caches_fp8_weights and job.zero_stage < 3:
+        # Scales go along one dimension, so each direction needs its own copy.
+        each = job.value_bytes(job.matmul_dtype) * (1 + job.is_block_scaled)
+        weights += round(each * sum(unit.weights * counts[unit] for unit in layers))
     gradients = job.gradient_bytes * (shard if reduces_each_pass(job) else whole)
     # The layer in use, gathered, and the gradients of the one before it on their way out.
     buffers = 2 * largest * (job.zero_stage == 3 and shard < whole)
@@ -121,4 +134,4 @@ def state_of(job: Job, units: list[Unit]) -> State:
         # Autograd is handed a stand-in for each shape of weight gradient, and these are kept.
         buffers += 2 * max((unit.dense_weights for unit in layers), default=0)
         buffers += 2 * sum(unit.weights for unit in counts if unit.is_head)
-    return State(weights, gradients, OPTIMIZER_BYTES * shard, buffers)
+    return State(weights, gradients, optimizer_bytes(job, units), buffers)

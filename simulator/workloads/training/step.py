@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, takewhile
 from operator import attrgetter
 
+from simulator.base.errors import InputError
 from simulator.graph import NOTHING, Graph, Groups, Kind, Program, Role, Shape, Stage
 from simulator.graph.builder import GraphBuilder
 from simulator.workloads.pipeline.actions import B, F, I, W, check_actions
 from simulator.workloads.pipeline.memory import Peaks, peaks_of
 from simulator.workloads.pipeline.transfers import Task, tasks_of
-from simulator.workloads.training import p2p, sharding
+from simulator.workloads.training import muon, p2p, sharding
 from simulator.workloads.training.job import Job
-from simulator.workloads.training.passes import NAMES, Pass, Passes, exposed
+from simulator.workloads.training.passes import Pass, Passes, exposed, name_of
 from simulator.workloads.training.units import Unit, local_vocab, stages_of, units_of
 
 Stages = Sequence[tuple[Unit, ...]]
@@ -21,8 +22,13 @@ Stages = Sequence[tuple[Unit, ...]]
 def build_step(job: Job, notes: Sequence[str] = ()) -> Graph:
     root, ranks = GraphBuilder("root", job.plan.devices), job.plan.pp
     passes, stages = Passes(job, root), stages_of(job, units_of(job))
-    lists = [list(job.schedule(r, ranks, job.interleave, job.microbatches)) for r in range(ranks)]
-    check_actions(lists, len(stages), job.microbatches)
+    try:
+        lists = list(map(job.actions, range(ranks)))
+        check_actions(lists, len(stages), job.microbatches)
+    except InputError as error:
+        raise error.under("pipeline") from None
+    if not all(lists):
+        raise InputError("a rank has no action. Give each a stage.", key=("pipeline",))
     peaks = list(map(peaks_of, lists))
     programs = [
         Program(
@@ -72,6 +78,7 @@ class _Rank:
         self.own = peaks[rank].stages
         self.units = [unit for stage in self.own for unit in stages[stage]]
         self.body = passes.body(f"stage-{rank}" if self.job.plan.pp > 1 else "step")
+        self._state = sharding.state_of(self.job, self.units)
         self._written: dict[tuple[Task, ...], str] = {}
         # With several stages, once-a-step transfers run beside the others' passes.
         self._interleaves = self.job.overlap_dp and len(self.own) > 1
@@ -80,27 +87,42 @@ class _Rank:
 
     def write(self, tasks: Sequence[Task]) -> str:
         body = self.body
-        self._begin()
+        self._declare_state()
         shape = Shape.of_bytes(activation_bytes(self.peaks[self.rank], self.stages))
         held = body.builder.add("activations", Kind.CONSTANT, shape=shape, label="activations")
+        if self.job.scheme.overlaps_steps:
+            # A step is cut where rank 0 ends it. A later rank first ends the one before.
+            late = min(self.rank, len(list(takewhile(lambda t: t.computes is W, tasks[::-1]))))
+            self._run(tasks[len(tasks) - late :], held)
+            self._end()
+            tasks = tasks[: len(tasks) - late]
+        self._begin()
         p2p.post_first_receives(body, tasks)
+        self._run(tasks, held)
+        p2p.finish_sends(body, tasks, self.passes)
+        if self.job.scheme.overlaps_steps:
+            self._join_reductions()
+        else:
+            self._end()
+        return body.close()
+
+    def _run(self, tasks: Sequence[Task], held: str) -> None:
+        body = self.body
         for some, run in groupby(_pairs(tasks)):
-            for start in self._gathering.pop(some[0].stage, ()):
+            for start in (each for task in some for each in self._gathering.pop(task.stage, ())):
                 body.join(start)
             body.needs.append(held)
             body.run("passes", self._computation(some), sum(1 for _ in run))
             if self._interleaves and some[-1].is_outermost and some[-1].computes is not F:
                 self._reducing += self._in_background(self._reductions(self.stages[some[-1].stage]))
-        p2p.finish_sends(body, tasks, self.passes)
-        self._end()
-        return body.close()
+
+    def _declare_state(self) -> None:
+        for name, size_bytes in self._state._asdict().items():
+            self.body.builder.parameter(f"{name}.state", size_bytes, label=name.replace("_", " "))
 
     def _begin(self) -> None:
         job, body = self.job, self.body
-        state = sharding.state_of(job, self.units)
-        for name, size_bytes in state._asdict().items():
-            body.builder.parameter(f"{name}.state", size_bytes, label=name.replace("_", " "))
-        cleared = state.gradients * (job.microbatches > 1 or job.framework.fuses_accumulation)
+        cleared = self._state.gradients * (job.microbatches > 1 or job.framework.fuses_accumulation)
         body.kernel("begin", 0, cleared, Role.STEP_START, shape=NOTHING)
         for stage in self.own if self._interleaves and job.zero_stage < 3 else ():
             self._gathering[stage] = self._in_background(sharding.gathers(job, self.stages[stage]))
@@ -109,22 +131,26 @@ class _Rank:
         return sharding.reductions(self.job, units, not sharding.reduces_each_pass(self.job), True)
 
     def _in_background(self, transfers: sharding.Transfers) -> list[str]:
-        body = self.body
+        body, is_light = self.body, not self.job.shares_links
         return [
-            body.start(name, work, "dp-buckets", body.value, background=True, shape=NOTHING)
+            body.start(name, work, "dp-buckets", body.value, background=is_light, shape=NOTHING)
             for name, work in transfers
         ]
 
+    def _join_reductions(self) -> None:
+        while self._reducing:
+            self.body.join(self._reducing.pop(0))
+
     def _end(self) -> None:
         job, body = self.job, self.body
-        for start in self._reducing:
-            body.join(start)
+        self._join_reductions()
         if not job.overlap_dp:
             exposed(body, self._reductions(self.units))
         ends = [
             r for r, each in enumerate(self.peaks) if {0, len(self.stages) - 1} & {*each.stages}
         ]
-        if job.model.tied_embeddings and len(ends) == 2 and self.rank in ends:
+        is_copied = job.model.tied_embeddings and not job.ends_share_a_rank
+        if is_copied and len(ends) == 2 and self.rank in ends:
             groups = Groups(job.plan.stage_pairs(*ends).members)
             size_bytes = job.gradient_bytes * local_vocab(job) * job.model.hidden
             exposed(body, [("sum-embeddings", job.collective("all-reduce", size_bytes, groups))])
@@ -133,22 +159,33 @@ class _Rank:
             exposed(body, sharding.gathers(job, self.units))
 
     def _update(self) -> None:
-        """Clip by the norm of all gradients, and take Adam's step."""
+        """Clip by the norm of all gradients, and take the optimizer's step."""
         job, body, weights = self.job, self.body, sharding.shard_weights(self.job, self.units)
-        gradients, state = job.gradient_bytes * weights, sharding.OPTIMIZER_BYTES * weights
+        gradients, state = job.gradient_bytes * weights, self._state.optimizer
         body.kernel("gradient-norm", gradients, 0, Role.OPTIMIZER)
-        everyone = Groups.strided(job.plan.devices, job.plan.devices)
-        body.exchange("gradient-norm.sum", job.collective("all-reduce", 4, everyone, "f32"), "dp")
+        if not job.scheme.overlaps_steps:
+            everyone = Groups.strided(job.plan.devices, job.plan.devices)
+            total = job.collective("all-reduce", 4, everyone, "f32")
+            body.exchange("gradient-norm.sum", total, "dp")
+        if job.optimizer.name == "muon":
+            iteration = self.passes.body("newton-schulz")
+            for work in muon.products(job, self.units):
+                iteration.compute("muon", work, shape=NOTHING)
+            body.run("muon", iteration.close(), muon.ITERATIONS)
         sizes = gradients + state, state + 2 * weights
         body.kernel("optimizer", *sizes, Role.OPTIMIZER, shape=NOTHING)
 
     def _computation(self, tasks: tuple[Task, ...]) -> str:
         if tasks not in self._written:
             body = self.passes.body(f"stage-{self.rank}." * (self.job.plan.pp > 1) + "microbatch")
-            for task in tasks:
-                p2p.receive(body, task)
-                body.run(NAMES[task.computes], self.passes.computation(self._pass(task)))
-                p2p.send(body, task)
+            joined = 2 * tasks[0].joins_next
+            for some in filter(None, [tasks[:joined], *zip(tasks[joined:])]):
+                for task in some:
+                    p2p.receive(body, task)
+                name = name_of(*(task.computes for task in some))
+                body.run(name, self.passes.computation(*map(self._pass, some)))
+                for task in some:
+                    p2p.send(body, task)
             self._written[tasks] = body.close()
         return self._written[tasks]
 

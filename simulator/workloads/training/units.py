@@ -1,7 +1,8 @@
 """The embedding, the layers and the head: the units that stages hold and weights are sharded by."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
@@ -9,16 +10,17 @@ from simulator.graph import NOTHING, Role
 from simulator.workloads.blocks.block import Layer, layer_ops
 from simulator.workloads.blocks.experts import Experts
 from simulator.workloads.blocks.ops import Linear, Phase, Tag
-from simulator.workloads.pipeline.actions import Computes
+from simulator.workloads.training.attention import Fused
 from simulator.workloads.training.body import Body
 from simulator.workloads.training.job import Job
 from simulator.workloads.training.linear import Weighted, linear
 from simulator.workloads.training.lowering import lower
 from simulator.workloads.training.parts import Exchange, Part
 from simulator.workloads.training.pointwise import norm, pointwise
+from simulator.workloads.training.recompute import MODULES, Module
 
 # Frameworks pad the vocabulary so that each rank's share suits the matrix units.
-_VOCAB_MULTIPLE = 128
+VOCAB_MULTIPLE = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,8 @@ class Unit:
     other_weights: int = 0
     # Those of its matmuls' weights that another unit holds.
     borrowed_weights: int = 0
+    # Those of Megatron's --recompute-modules.
+    recomputed_modules: frozenset[str] = frozenset()
 
     @property
     def is_head(self) -> bool:
@@ -61,6 +65,8 @@ class Unit:
         if Tag.POINTWISE in self.recomputed:
             kept = sum(part.result_bytes for part in self.parts if part.tag not in self.recomputed)
             return round(self.input_bytes + kept)
+        if self.recomputed_modules:
+            return round(sum(self._kept_bytes()))
         # Only a recomputed stretch's first part keeps its operands.
         tags = [None, *(part.tag for part in self.parts)]
         return round(
@@ -71,57 +77,29 @@ class Unit:
             )
         )
 
+    def _kept_bytes(self) -> Iterator[float]:
+        """A recomputed module keeps its input alone."""
+        modules = [None, *map(self._module_of, self.parts)]
+        for part, before, own in zip(self.parts, modules, modules[1:], strict=False):
+            if part.name == "experts.router" and "layernorm" in self.recomputed_modules:
+                continue  # Its input is the norm's result too.
+            if not before or (before != own and not before.drops_result):
+                yield part.saved_bytes
+            elif isinstance(part, Fused) and not own:
+                yield part.saved_result_bytes
+
+    def _module_of(self, part: Part) -> Module | None:
+        chosen = (MODULES[name] for name in reversed(MODULES) if name in self.recomputed_modules)
+        return next((each for each in chosen if re.match(each.parts, part.name)), None)
+
+    def recomputes(self, part: Part) -> bool:
+        return part.tag in self.recomputed or self._module_of(part) is not None
+
     @cached_property
     def deferred_bytes(self) -> int:
         """What it holds from its input gradient to its weight gradient."""
         linears = (part for part in self.parts if isinstance(part, Weighted))
-        return round(sum(part.saved_bytes + part.result_bytes for part in linears))
-
-    def write(self, body: Body, computes: Computes) -> None:
-        if computes is Computes.FORWARD:
-            # The head runs both ways at once, so that its logits are never held.
-            for part in () if self.is_head else self.parts:
-                part.forward(body)
-            return
-        if computes is Computes.WEIGHT_GRADIENT:
-            for part in reversed(self.parts):
-                part.weight_gradient(body)
-        else:
-            self._backward(body, computes is Computes.BACKWARD)
-        if computes is not Computes.INPUT_GRADIENT:
-            self._accumulate(body)
-
-    def _backward(self, body: Body, with_weights: bool) -> None:
-        gradient, operands = body.value, {}
-        body.prefix = "" if self.is_head else "recompute."
-        for part in self._to_recompute(body.job):
-            operands[part.name] = body.value
-            part.forward(body)
-        body.prefix = ""
-        if body.value != gradient:
-            body.needs.append(body.value)
-        body.value = gradient
-        for part in reversed(self.parts):
-            body.needs += [operands[part.name]] if part.name in operands else []
-            (part.backward if with_weights else part.input_gradient)(body)
-
-    def _to_recompute(self, job: Job) -> list[Part]:
-        parts = list(self.parts)
-        if self.is_head:
-            return parts
-        if job.framework.stops_recomputing_early and self.recomputed:
-            # Nothing needs the result of the last part that keeps an operand.
-            del parts[max(index for index, part in enumerate(parts) if part.saved_bytes) :]
-        return [part for part in parts if part.tag in self.recomputed]
-
-    def _accumulate(self, body: Body) -> None:
-        """Add this microbatch's weight gradients to the step's."""
-        job = body.job
-        weights = self.other_weights if job.framework.fuses_accumulation else self.weights
-        is_alone = job.microbatches == 1 and job.framework.compiled
-        if weights > _VOCAB_MULTIPLE * job.model.hidden and job.zero_stage < 2 and not is_alone:
-            held = job.gradient_bytes * weights
-            body.kernel("accumulate", 2 * weights + held, held, aside=body.value, shape=NOTHING)
+        return round(sum(part.saved_bytes + part.gradient_bytes for part in linears))
 
 
 def layer(job: Job, blocks: Layer) -> Unit:
@@ -131,11 +109,11 @@ def layer(job: Job, blocks: Layer) -> Unit:
     is_windowed = any(0 < getattr(block, "window", 0) < job.seq_len for block in blocks)
     name = "moe-" * is_moe + "layer" + "-windowed" * is_windowed
     norms = len(blocks) * job.model.norm_parameters
-    return Unit(name, parts, job.hidden_bytes, job.recomputed, norms)
+    return Unit(name, parts, job.hidden_bytes, job.recomputed, norms, 0, job.recomputed_modules)
 
 
 def local_vocab(job: Job) -> int:
-    return -(-job.per_tp(job.model.vocab) // _VOCAB_MULTIPLE) * _VOCAB_MULTIPLE
+    return -(-job.per_tp(job.model.vocab) // VOCAB_MULTIPLE) * VOCAB_MULTIPLE
 
 
 def embedding(job: Job) -> Unit:
@@ -168,7 +146,7 @@ def head(job: Job) -> Unit:
     # Each token's highest logit, the sum of its exponentials and its target's logit.
     sums = job.collective("all-reduce", 3 * 4 * job.tokens, plan.groups("tp"), "f32")
     total = Exchange("loss.sum", Tag.POINTWISE, 0, 0, sums, None, "tp")
-    borrowed = product.weights if model.tied_embeddings and plan.pp == 1 else 0
+    borrowed = product.weights if model.tied_embeddings and job.ends_share_a_rank else 0
     parts = (norm(job, "head.norm"), product, loss, total)
     return Unit(
         "head", parts, job.hidden_bytes, other_weights=model.hidden, borrowed_weights=borrowed
@@ -210,7 +188,21 @@ def units_of(job: Job) -> list[Unit]:
     layers, alike = job.model.layer_blocks, dict[tuple[Part, ...], Unit]()
     made = {key: layer(job, blocks) for key, blocks in {id(each): each for each in layers}.items()}
     made = {key: alike.setdefault(unit.parts, unit) for key, unit in made.items()}
-    return [embedding(job), *(made[id(blocks)] for blocks in layers), head(job)]
+    own, last = [made[id(blocks)] for blocks in layers], head(job)
+    count = job.model.mtp_layers
+    further = _predicting_further(job, own[-1], last) * count if count else []
+    return [embedding(job), *own, *further, last]
+
+
+def _predicting_further(job: Job, last_layer: Unit, last: Unit) -> list[Unit]:
+    """For one more token: a layer that also takes that token's embedding, and the head again."""
+    hidden, table = job.model.hidden, local_vocab(job) * job.model.hidden
+    merge = linear(job, Linear("mtp.merge", 2 * hidden, job.per_tp(hidden), Tag.QKV, "column"))
+    parts = (norm(job, "mtp.norm"), merge, *last_layer.parts)
+    # A stage without the embedding holds a copy of it.
+    weights = last_layer.other_weights + table * (not job.ends_share_a_rank) // job.model.mtp_layers
+    mtp = replace(last_layer, name="mtp-layer", parts=parts, other_weights=weights)
+    return [mtp, replace(last, borrowed_weights=table)]
 
 
 def stages_of(job: Job, units: Sequence[Unit]) -> list[tuple[Unit, ...]]:

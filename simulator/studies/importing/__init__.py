@@ -1,0 +1,1 @@
+"""`lhsim import`: a trainer's own settings as a scenario."""

@@ -1,0 +1,9 @@
+model_name: llama2-7b
+run_name: first
+per_device_batch_size: 4
+max_target_length: 4096
+remat_policy: minimal_flash
+attention: cudnn_flash_te
+dcn_data_parallelism: 2
+ici_fsdp_parallelism: 8
+use_iota_embed: true
