@@ -17,8 +17,10 @@ import time
 from oracle import DATA, SHARED
 
 import simulator as sim
+from simulator.base.files import read_text
 from simulator.base.units import format_bytes, format_us
 from simulator.compiler.compile import NO_DEVICE_FLAGS
+from simulator.compiler.worker import from_hlo
 from simulator.formats.hlo.reader import parse_hlo
 from simulator.reports.tables import Table
 from simulator.views.text import print_tables
@@ -43,7 +45,7 @@ def compile_here(name, is_ordered):
     began_s = time.perf_counter()
     orders = sim.schedule_jax(cluster).orders if is_ordered else []
     if lowered is None:
-        worker.compile_hlo_file(str(DATA / f"public/xla_benchmarks/hlo_{name}.hlo.gz"), devices)
+        compile_benchmark(devices)
         return {"seconds": time.perf_counter() - began_s, "gain": orders and orders[0].gain}
     executable = lowered.compile()
     graph = parse_hlo(executable.as_text(), name, len(devices))
@@ -53,6 +55,22 @@ def compile_here(name, is_ordered):
         "bytes": executable.memory_analysis().temp_size_in_bytes,
         "order": hashlib.sha256(repr([op.name for op in graph.ops()]).encode()).hexdigest(),
     }
+
+
+def compile_benchmark(devices):
+    """To machine code, as a job does. The module is partitioned already."""
+    import numpy as np
+    from jax._src import compiler
+    from jax._src.interpreters import mlir
+    from jaxlib import xla_client
+
+    text, count = read_text(DATA / f"public/xla_benchmarks/hlo_{MIXTRAL}.hlo.gz"), len(devices)
+    options = compiler.get_compile_options(1, count, np.arange(count).reshape(1, count))
+    options.executable_build_options.use_spmd_partitioning = False
+    options.executable_build_options.use_shardy_partitioner = False
+    with mlir.make_ir_context():
+        module = from_hlo(text, count)
+        devices[0].client.compile(module, xla_client.DeviceList(tuple(devices)), options)
 
 
 def compile_apart(name, seed=None, *before):

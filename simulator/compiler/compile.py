@@ -28,6 +28,7 @@ from simulator.hardware.cluster import Cluster
 # Autotuning needs a device, and without it a Triton matmul gets a placeholder tile.
 NO_DEVICE_FLAGS = ("--xla_gpu_autotune_level=0", "--xla_gpu_enable_triton_gemm=false")
 _POLL_S = 0.05
+_FLAG = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
 # From JAX 0.12 on, XLA asks a GPU how much scratch memory attention needs. Under another name it is
 # any custom call, which XLA lays out and schedules alike. One length keeps bytecode valid.
 _ATTENTION, _IN_DISGUISE = b"__cudnn$fmha", b"__lhsim$fmha"
@@ -92,12 +93,14 @@ def compile_for_gpu(
 
 def flags_in_force() -> list[str]:
     """The user's, less those that dump."""
-    return [f for f in os.environ.get("XLA_FLAGS", "").split() if not f.startswith("--xla_dump")]
+    return [
+        f for f in _FLAG.findall(os.environ.get("XLA_FLAGS", "")) if not f.startswith("--xla_dump")
+    ]
 
 
 @contextmanager
 def _child(folder: Path, flags: Sequence[str]) -> Iterator[tuple["Popen[bytes]", Connection]]:
-    dump = ["--xla_dump_to=dump", "--xla_dump_hlo_as_text"]
+    dump = [f'--xla_dump_to="{folder / "dump"}"', "--xla_dump_hlo_as_text"]
     with installed_jax() as release:
         dump += ["--xla_dump_compact_gte=false"] * ("xla_dump_compact_gte" in release.flag_types)
     every = " ".join([*NO_DEVICE_FLAGS, *flags_in_force(), *flags, *dump])
@@ -111,7 +114,6 @@ def _child(folder: Path, flags: Sequence[str]) -> Iterator[tuple["Popen[bytes]",
         (folder / "log").open("wb") as log,
         Popen(
             command,
-            cwd=folder,
             env=os.environ | settings,
             stdout=log,
             stderr=log,

@@ -34,7 +34,8 @@ class Export:
     def xla_flag(self) -> str:
         by_fingerprint = self.path.stem == self.fingerprint
         place = (self.path.parent if by_fingerprint else self.path).absolute()
-        return f"--xla_gpu_pgle_profile_file_or_directory_path={place}"
+        quote = '"' * (len(str(place).split()) > 1)
+        return f"--xla_gpu_pgle_profile_file_or_directory_path={quote}{place}{quote}"
 
     def summary(self) -> str:
         slack = f"Collectives are stated {self.slack - 1:.0%} longer, as some will start late.\n"

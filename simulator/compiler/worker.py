@@ -42,7 +42,7 @@ def main(folder: Path, parent: Connection) -> None:
         _forward_module(parent)
     with mlir.make_ir_context():
         text = (folder / "program").read_text(encoding="utf-8")
-        module = _from_hlo(text, grid[1]) if job["is_hlo"] else ir.Module.parse(text)
+        module = from_hlo(text, grid[1]) if job["is_hlo"] else ir.Module.parse(text)
         function = ir.SymbolTable(module.operation)["main"]
         build = options.executable_build_options
         build.use_spmd_partitioning = not job["is_partitioned"]
@@ -58,7 +58,7 @@ def main(folder: Path, parent: Connection) -> None:
         devices[0].client.compile(module, xla_client.DeviceList(tuple(devices)), options)
 
 
-def _from_hlo(text: str, partitions: int) -> Any:
+def from_hlo(text: str, partitions: int) -> Any:
     """JAX compiles only MLIR."""
     from jax._src.lib import _jax, xla_client
     from jaxlib.mlir import ir
@@ -67,13 +67,16 @@ def _from_hlo(text: str, partitions: int) -> Any:
     module = ir.Module.parse(_jax.mlir.hlo_to_stablehlo(proto))
 
     # StableHLO has no copy, which before layouts are assigned changes nothing.
-    def drop_copy(op: Any) -> Any:
+    def simplify(op: Any) -> Any:
         if op.name == "mhlo.copy":
             op.result.replace_all_uses_with(op.operands[0])
             op.erase()
+        # In JAX 0.11, the converter writes an attribute that its CUDA plugin cannot read.
+        elif "result_tilings" in op.attributes:
+            del op.attributes["result_tilings"]
         return ir.WalkResult.ADVANCE
 
-    module.operation.walk(drop_copy)
+    module.operation.walk(simplify)
     count = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), partitions)
     module.operation.attributes["mhlo.num_partitions"] = count
     return module

@@ -19,12 +19,12 @@ CLUSTER = sim.Cluster(nodes=2)
 OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
-def compiled(**options):
+def compiled(flags=(), **options):
     devices = topologies.get_topology_desc(
         platform="cuda", target_config=target_config(CLUSTER.gpu), topology=topology(CLUSTER, 16)
     ).devices
     mesh = jax.sharding.Mesh(np.array(devices), ("fsdp",), (jax.sharding.AxisType.Auto,))
-    return fsdp_mlp(mesh, compiler_options=OPTIONS, **options).lower().compile()
+    return fsdp_mlp(mesh, compiler_options=OPTIONS | dict(flags), **options).lower().compile()
 
 
 def graph_of(executable):
@@ -40,4 +40,6 @@ if __name__ == "__main__":
     if group := keys.pop("group", None):
         jax.distributed.initialize(*group, coordinator_bind_address=group[0])
     with sim.schedule_jax(CLUSTER, **keys) as scheduling:
+        if group:
+            compiled({"xla_gpu_experimental_parallel_collective_overlap_limit": 2})
         print(json.dumps({"order": order_of(compiled()), "searches": len(scheduling.orders)}))

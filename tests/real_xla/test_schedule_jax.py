@@ -158,8 +158,19 @@ def test_the_persistent_cache_is_keyed_by_the_settings():
     assert len({*keys, cache_key.custom_hook()}) == 5
 
 
-@pytest.mark.parametrize("second", [{}, {"scheduler": "as-given"}], ids=["alike", "unlike"])
-def test_processes_with_different_orders_raise_rather_than_hang(second):
+def test_an_order_for_another_gpu_is_warned_of(caplog):
+    with sim.schedule_jax(CLUSTER):
+        compiled()
+    assert "the order is for" not in caplog.text
+    with sim.schedule_jax(sim.Cluster(gpu="b200")):
+        compiled()
+    assert "the order is for b200" in caplog.text
+
+
+@pytest.mark.parametrize("case", ["alike", "another scheduler", "a stale folder"])
+def test_processes_with_different_orders_raise_rather_than_hang(case, ours, tmp_path):
+    stale = {"load": str(edited(ours, tmp_path, wiring="other"))}
+    second = {"another scheduler": {"scheduler": "as-given"}, "a stale folder": stale}.get(case, {})
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     jobs = [start(keys | {"group": [address, 2, at]}) for at, keys in enumerate([{}, second])]

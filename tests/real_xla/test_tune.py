@@ -1,6 +1,5 @@
 import json
 import os
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -32,7 +31,7 @@ traced = jax.jit(step, out_shardings=w.sharding).trace(w, x)
 
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tune")
+    folder = tmp_path_factory.mktemp("tuned step")
     (folder / "step.py").write_text(SCANNED)
     return tune_apart(folder), folder
 
@@ -56,7 +55,7 @@ def test_what_it_recommends_gives_the_step_that_it_promises(tuned, monkeypatch):
     answer, _ = tuned
     names = {"sim": sim}
     exec(SCANNED, names)
-    monkeypatch.setenv("XLA_FLAGS", " ".join(shlex.split(answer["xla_flags"])))
+    monkeypatch.setenv("XLA_FLAGS", answer["xla_flags"])
     with eval(answer["python"] or "sim.schedule_jax(scheduler='as-given')", names):
         graph = sim.from_jax(names["traced"], CLUSTER)
     assert sim.run(graph).step_time_us == pytest.approx(answer["step_time_us"], rel=0.001)
@@ -104,3 +103,15 @@ def test_a_step_that_never_fits_gets_no_recommendation(tmp_path):
 def test_no_compile_outlasts_the_time_limit(tmp_path):
     with pytest.raises(sim.InputError, match="Raise --time-limit"):
         sim.tune(fsdp_mlp(mesh_of(real=False)), tmp_path, time_limit_s=0.2)
+
+
+def test_a_relative_path_in_the_jobs_flags_is_found(tuned, monkeypatch):
+    _, folder = tuned
+    monkeypatch.chdir(folder)
+    names, orders = {}, []
+    exec(SCANNED, names)
+    (folder / "short.pbtxt").write_text('costs { name: "none" cost_us: 1 }')
+    for path in ("short.pbtxt", folder / "short.pbtxt", ""):
+        monkeypatch.setenv("XLA_FLAGS", f'--xla_gpu_pgle_profile_file_or_directory_path="{path}"')
+        orders.append([op.name for op in sim.from_jax(names["traced"], CLUSTER).ops()])
+    assert orders[0] == orders[1] != orders[2]

@@ -1,4 +1,5 @@
 import simulator as sim
+from simulator.base.bundled import bundled_path
 from tests.shared import CASES
 
 SCAN = "mixtral_8x7b_2x8_scan"
@@ -30,3 +31,9 @@ def test_a_blocking_control_edge_is_named_with_what_dropping_it_gives():
     assert gain["change"] == "no control edge from cp to ag"
     assert gain["step_time_us"] == sim.run(path, {"what_if.drop_control_edges": True}).step_time_us
     assert any("from cp to ag" in text for text in texts(explanation))
+
+
+def test_a_change_gets_no_credit_for_the_rescheduling_that_comes_with_it():
+    said = " ".join(texts(sim.explain(bundled_path("models/steps/moe_4layer_2x8/lhs_off.hlo.gz"))))
+    assert "--xla_gpu_enable_latency_hiding_scheduler=true" in said
+    assert "slop" not in said

@@ -1,3 +1,4 @@
+import gzip
 import json
 import math
 import shutil
@@ -36,6 +37,9 @@ def test_each_gain_is_over_xla_on_the_same_module(suite):
 def test_a_folder_is_a_suite_and_so_is_a_varied_graph(suite, tmp_path):
     for name in MODULES:
         shutil.copy(find_graph(name), tmp_path)
+    gzipped = tmp_path / f"{MODULES[0]}.hlo.gz"
+    (tmp_path / f"{MODULES[0]}.hlo.txt").write_bytes(gzip.decompress(gzipped.read_bytes()))
+    gzipped.unlink()
     (tmp_path / "README.md").write_text("Two modules.")
     varied = {"workload": {"graph": "fsdp_layer"}, "vary": {"workload.graph": MODULES}}
     for target in (tmp_path, varied):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import simulator as sim
+from simulator.studies.tune.finish import _as_python
 from simulator.studies.tune.ladder import Rung
 from simulator.studies.tune.moves import MOVES
 from tests.cli.helpers import lhsim
@@ -71,6 +72,9 @@ def test_bad_input_is_refused(arguments, said, tmp_path):
         ({"scheduler": {"time_limit": "2 s"}}, "would hang"),
         ({"save": "a", "load": "b"}, "not both"),
         ({"load": "."}, "no saved order"),
+        ({"save": True}, "names a folder"),
+        ({"scheduler": None}, "a name or a dict"),
+        ({"scheduler": {"robust": "nope"}}, "nope"),
     ],
 )
 def test_schedule_jax_refuses_what_could_differ_between_processes(
@@ -79,3 +83,23 @@ def test_schedule_jax_refuses_what_could_differ_between_processes(
     monkeypatch.chdir(tmp_path)
     with pytest.raises(sim.InputError, match=said):
         sim.schedule_jax(**keys)
+
+
+@pytest.mark.parametrize(
+    "gpu", ["b200", {"name": "h100-sxm", "memory": "94 GB"}], ids=["bundled", "changed"]
+)
+def test_the_line_for_the_script_gives_the_same_cluster(gpu):
+    keys = {
+        "cluster.gpu": gpu,
+        "cluster.nic_bandwidth": "200 Gb/s",
+        "cluster.nvlink_latency": "5 us",
+    }
+    result = sim.run(MODULE, keys)
+    line = _as_python(result).removeprefix("sim.schedule_jax")
+    assert eval(line) == result.timeline.cluster
+
+
+def test_a_flag_that_would_abort_xla_is_refused_first(tmp_path, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_no_such_flag=1")
+    with pytest.raises(sim.InputError, match="in XLA_FLAGS"):
+        sim.tune("missing.py:step", tmp_path)

@@ -70,6 +70,7 @@ def choose_order(
         peak_memory_bytes=after.total_bytes,
         guessed_share=guessed_share(graph, prices),
         memory_limit_bytes=xlas_limit_bytes,
+        warnings=(*graph.notes, *prices.notes),
         op_names={
             name: _instructions(graph.computations[name], positions)
             for name, positions in found.orders.items()

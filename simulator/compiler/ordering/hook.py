@@ -17,6 +17,7 @@ from simulator.base.text import printable
 from simulator.compiler import pjrt
 from simulator.compiler.ordering.order import Order, save_order
 from simulator.compiler.ordering.orderer import Compile, Orderer, log
+from simulator.hardware.gpu import sheet_named
 
 T = TypeVar("T")
 _active: list["Scheduling"] = []
@@ -75,8 +76,11 @@ def _cache_key(usual: Callable[[], str]) -> str:
 
 def _cache_read(usual: Callable[..., T], *arguments: Any) -> T | tuple[None, None]:
     """A hit would leave no order to save, or vouch for code that no digest covers."""
-    if any(each._folder or not each._digest for each in _active[-1:]):
-        return None, None
+    for each in _active[-1:]:
+        # A process with a hit has no order to state.
+        _check_processes_agree(each, "settings", each._digest)
+        if each._folder or not each._digest:
+            return None, None
     return usual(*arguments)
 
 
@@ -93,7 +97,7 @@ def _transform_alone(
     """Where the finished compile is not ours to see."""
     compile = Compile(options, devices)
     changed = scheduling._orderer.transform(proto, compile)
-    _conclude(scheduling, compile.order)
+    _conclude(scheduling, compile.identity, compile.order)
     return changed
 
 
@@ -112,7 +116,9 @@ def _compile(usual: Callable[..., Any], *arguments: Any, **keys: Any) -> Any:
         own = _under(lambda proto: None, again)
         if _temporary_bytes(own) < _temporary_bytes(executable):
             executable, order = own, order.kept("a faster one goes over XLA's limit on memory")
-    _conclude(scheduling, order)
+    if order:
+        _check_gpu(scheduling, arguments[2][0].device_kind)
+    _conclude(scheduling, compile.identity, order)
     return executable
 
 
@@ -140,32 +146,47 @@ def _under(transform: pjrt.Transform, compile: Callable[[], T]) -> T:
             raise raised[0] from None
 
 
-def _conclude(scheduling: Scheduling, order: Order | None) -> None:
+def _check_gpu(scheduling: Scheduling, device_kind: str) -> None:
+    gpu = scheduling._orderer.cluster.gpu
+    if device_kind != gpu.device_name and sheet_named(device_kind) not in (None, gpu.name):
+        log.warning(
+            printable(
+                f"XLA compiles for {device_kind}, but the order is for {gpu.name}, so it may be "
+                "slower or need too much memory. Set `gpu` in the sim.Cluster."
+            )
+        )
+
+
+def _conclude(scheduling: Scheduling, identity: str, order: Order | None) -> None:
+    if identity:
+        _check_processes_agree(
+            scheduling, identity, sorted(order.op_names.items() if order else ())
+        )
     if order is None:
         return
-    _check_processes_agree(scheduling, order)
     if scheduling._folder:
         save_order(order, scheduling._folder)
     scheduling.orders.append(order)
     log.info(printable(str(order)))
+    for warning in order.warnings:
+        log.warning(printable(f"{order.module}: {warning}"))
 
 
-def _check_processes_agree(scheduling: Scheduling, order: Order) -> None:
-    """The first process states its order, and the others compare. None waits for another."""
+def _check_processes_agree(scheduling: Scheduling, subject: str, value: object) -> None:
+    """The first process states its value, and the others compare. None waits for another."""
     import jax
     from jax._src import distributed
 
     if (store := distributed.global_state.client) is None:
         return
-    key = f"lhsim/{scheduling._call}/{order.fingerprint}"
-    own = hashlib.sha256(repr(sorted(order.op_names.items())).encode()).hexdigest()
+    key, own = f"lhsim/{scheduling._call}/{subject}", hashlib.sha256(repr(value).encode())
     try:
-        store.key_value_set(key, own)
+        store.key_value_set(key, own.hexdigest())
     except jax.errors.JaxRuntimeError as error:
         if "ALREADY_EXISTS" not in str(error):
             raise
-        if store.key_value_try_get(key) != own:
+        if store.key_value_try_get(key) != own.hexdigest():
             raise InputError(
-                f"another process ordered {order.module} otherwise, so their collectives would "
-                "hang. Give all the same lhsim, settings and files, or one saved order by `load=`."
+                "another process ordered its modules otherwise, so their collectives would hang. "
+                "Give all the same lhsim, the same settings, and the same files at the same paths."
             ) from None

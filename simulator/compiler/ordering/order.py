@@ -37,6 +37,8 @@ class Order(Spec):
     memory_limit_bytes: int
     # Why XLA's own order stays, if it does.
     kept_because: str = ""
+    # What the reader and the estimator had to assume.
+    warnings: tuple[str, ...] = ()
     # For each computation that changes, its instructions in running order.
     op_names: dict[str, list[str]] = Field(default_factory=dict, repr=False)
 

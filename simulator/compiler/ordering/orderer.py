@@ -4,8 +4,10 @@ Processes that run different orders deadlock. So only what follows from the modu
 may end in a warning. Any other failure is raised.
 """
 
+import hashlib
 import logging
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -29,6 +31,7 @@ DROPS_DONATION = (
     "or later, or use the profile that `lhsim tune` writes."
 )
 _LIMIT_FLAGS = ("_limit", "_slop_factor")
+_DEFINED = re.compile(r"^  (?:ROOT )?(\S+) = ", re.M)
 
 
 @dataclass
@@ -39,6 +42,8 @@ class Compile:
     options: Mapping[str, Any] = field(default_factory=dict)
     devices: int | None = None
     order: Order | None = None
+    # The same in every process that compiles this module, whatever lhsim makes of it.
+    identity: str = ""
 
 
 @dataclass(frozen=True)
@@ -62,8 +67,11 @@ class Orderer:
         from jaxlib import xla_client
 
         module = xla_client.hlo.HloModule.from_serialized_hlo_module_proto(proto)
+        text = module.to_string()
+        identity = module.name, _DEFINED.findall(text), _limit_flags(compile)
+        compile.identity = hashlib.sha256(repr(identity).encode()).hexdigest()
         try:
-            graph, cluster = self._read(module, compile)
+            graph, cluster = self._read(text, module.name, compile)
         except InputError as error:
             log.warning(printable(f"{module.name}: keeps XLA's order, as it was not read: {error}"))
             return None
@@ -80,8 +88,8 @@ class Orderer:
             return None
         return _reordered(module, compile.order)
 
-    def _read(self, module: Any, compile: Compile) -> tuple[Graph, Cluster]:
-        graph = parse_hlo(module.to_string(), module.name, compile.devices)
+    def _read(self, text: str, name: str, compile: Compile) -> tuple[Graph, Cluster]:
+        graph = parse_hlo(text, name, compile.devices)
         # No later pass has marked anything yet, so each mark is the user's own, and stays.
         graph = replace(graph, stage=Stage.UNSCHEDULED, xla_releases=(self.release,))
         check_runs(graph)
@@ -92,13 +100,7 @@ class Orderer:
 
     def _limited(self, compile: Compile) -> SchedulerSettings:
         """XLA's own limits hold wherever the user set none here."""
-        given = [f"--{name}={value}" for name, value in compile.options.items()]
-        flags = [
-            flag
-            for flag in [*os.environ.get("XLA_FLAGS", "").split(), *given]
-            if flag.startswith("--xla_gpu") and flag.partition("=")[0].endswith(_LIMIT_FLAGS)
-        ]
-        keys = read_xla_flags(" ".join(flags), [self.release]).settings
+        keys = read_xla_flags(" ".join(_limit_flags(compile)), [self.release]).settings
         limits = {key.removeprefix("scheduler."): value for key, value in keys.items()}
         unset = SchedulerSettings.model_fields.keys() - self.settings.model_fields_set
         return self.settings.model_copy(update={k: limits[k] for k in limits if k in unset})
@@ -114,6 +116,15 @@ class Orderer:
                 )
             )
         return max(alike, key=lambda each: each.fingerprint == graph.fingerprint, default=None)
+
+
+def _limit_flags(compile: Compile) -> list[str]:
+    given = [f"--{name}={value}" for name, value in compile.options.items()]
+    return [
+        flag
+        for flag in [*os.environ.get("XLA_FLAGS", "").split(), *given]
+        if flag.startswith("--xla_gpu") and flag.partition("=")[0].endswith(_LIMIT_FLAGS)
+    ]
 
 
 def _reordered(module: Any, order: Order) -> bytes:

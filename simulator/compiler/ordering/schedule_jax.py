@@ -4,6 +4,7 @@ lhsim: jit_step: 866.0 ms → 812.4 ms predicted, +6.6% (+4.6% to +7.1%); memory
 """
 
 import logging
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,9 @@ from simulator.compiler.ordering.hook import Scheduling, activate
 from simulator.compiler.ordering.order import load_orders
 from simulator.compiler.ordering.orderer import Orderer, log
 from simulator.costs import registry as cost_models
+from simulator.costs.prices import price_graph
 from simulator.formats import cache
+from simulator.graph.builder import GraphBuilder
 from simulator.hardware.cluster import Cluster
 from simulator.scenario.contents import Contents
 from simulator.scheduling import registry as schedulers
@@ -46,12 +49,16 @@ def schedule_jax(
         raise InputError(f"`cluster` must be a sim.Cluster, not {cluster!r:.60}.")
     if save is not None and load is not None:
         raise InputError("give `save` or `load`, not both: loading searches for nothing to save.")
+    for name, folder in (("save", save), ("load", load)):
+        if not isinstance(folder, str | os.PathLike | None):
+            raise InputError(f"`{name}` names a folder, not {folder!r:.60}.")
     settings, model = _settings(scheduler, budget), cost_models.load_cost_model(estimator)
+    _check_models(cluster, [estimator, *settings.robust])
     saved = None if load is None else load_orders(Path(load))
     if saved:
         digest: str | None = cache.digest(*(each.model_dump_json() for each in saved))
     else:
-        digest = digest_of([cluster, settings, estimator])
+        digest = digest_of([cluster, settings, sorted(settings.model_fields_set), estimator])
     _show_log()
     with installed_jax() as release:
         orderer = Orderer(cluster, settings, model, saved, release.name)
@@ -69,6 +76,8 @@ def digest_of(settings: list[Any]) -> str | None:
 
 
 def _settings(scheduler: str | Mapping[str, Any], budget: int | None) -> SchedulerSettings:
+    if not isinstance(scheduler, str | Mapping):
+        raise InputError(f"`scheduler` is a name or a dict of its keys, not {scheduler!r:.60}.")
     keys = {"name": "search"} | dict(SchedulerSettings.expand(scheduler))
     if budget is not None and (type(budget) is not int or budget < 1):
         raise InputError(f"`budget` counts the sweeps of `search`, such as 100. {_NO_CLOCK}")
@@ -82,6 +91,14 @@ def _settings(scheduler: str | Mapping[str, Any], budget: int | None) -> Schedul
     if settings.synchronous:
         raise InputError("an order cannot make collectives synchronous. Set XLA's flag for that.")
     return settings
+
+
+def _check_models(cluster: Cluster, models: list[cost_models.CostModelLike]) -> None:
+    """Now, and not minutes into a compile."""
+    empty = GraphBuilder("empty", cluster.devices)
+    empty.parameter("x")
+    for model in models:
+        price_graph(empty.build(), cluster, cost_models.load_cost_model(model))
 
 
 def _show_log() -> None:

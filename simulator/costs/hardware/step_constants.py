@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from simulator.costs.hardware import stored
 
+# About the mean of those predicted for `search`.
+_USUAL_TIMED_GAIN = 0.05
 PATH = stored.constants_path("steps")
 
 
@@ -77,6 +79,9 @@ def fitted() -> StepConstants:
 
 
 def gain_range(gain: float) -> tuple[float, float]:
-    """Where 80% of measured gains lay, about one predicted with its program left out of the fit."""
-    error = stored.load(PATH)["gain_error"]
-    return gain + error["low"], gain + error["high"]
+    """Where 80% of measured gains lay, about one predicted with its program left out of the fit.
+
+    A gain above those that were timed gets a range that is wider in proportion.
+    """
+    error, scale = stored.load(PATH)["gain_error"], max(abs(gain) / _USUAL_TIMED_GAIN, 1.0)
+    return gain + scale * error["low"], gain + scale * error["high"]

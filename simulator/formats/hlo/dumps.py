@@ -85,6 +85,10 @@ def modules_in(folder: PathLike) -> list[Path] | None:
     return [each.path for each in _most_compiled(candidates).values()]
 
 
+def is_named_as_module(path: Path) -> bool:
+    return _rank(path) is not None
+
+
 def _candidates(folder: PathLike) -> list[_Candidate]:
     try:
         return [found for path in sorted(Path(folder).iterdir()) if (found := _rank(path))]

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from simulator.base.errors import InputError
-from simulator.formats.hlo.dumps import modules_in
+from simulator.base.files import read_text
+from simulator.formats.hlo.dumps import is_named_as_module, modules_in
+from simulator.formats.load import holds_graph
 from simulator.graph import Graph
 from simulator.scenario.overrides import Overrides, anchor_paths
 from simulator.scenario.scenario import Scenario, Target, load_scenario
@@ -57,9 +59,20 @@ def _in_folder(target: Target) -> list[Path]:
     for path in folder.iterdir():
         if path.name.startswith("."):
             continue
-        if modules_in(path) != [] if path.is_dir() else path.suffix.lower() in (".yaml", ".yml"):
+        if modules_in(path) != [] if path.is_dir() else _is_member(path):
             found.append(path)
     return sorted(found)
+
+
+def _is_member(file: Path) -> bool:
+    """Of the files that are not named as XLA's modules are."""
+    name = file.name.lower().removesuffix(".gz")
+    if name.endswith((".yaml", ".yml")):
+        return True
+    if name.endswith(".json"):
+        return holds_graph(file)
+    is_text = name.endswith(".txt") and not is_named_as_module(file)
+    return is_text and "HloModule" in read_text(file)[:4096]
 
 
 def _variants(target: Target, overrides: Overrides) -> Iterator[Member]:

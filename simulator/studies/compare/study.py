@@ -28,12 +28,17 @@ def compare(
     """
     targets: Any = target if isinstance(target, list | tuple) else [target]
     members = members_of(targets, overrides or {})
-    unvaried = list(dict.fromkeys(key for member in members for key in member.unvaried))
+    are_several = len({id(member.scenario.document) for member in members}) > 1
+    roles = [key for key, asked in (("estimator", estimators), ("truth", truths)) if asked is None]
+    keys = [
+        key for m in members for key in roles if are_several and key in m.scenario.settings.vary
+    ]
+    unvaried = list(dict.fromkeys([*keys, *(key for m in members for key in m.unvaried)]))
     note = f"compare leaves out what `vary` gives for {some_of(unvaried)}. `lhsim sweep` runs that."
     notes = (note,) if unvaried else ()
     if len(members) == 1 and baseline is None:
         return Comparison(compare_on(members[0].scenario, estimators, truths)[0], notes)
-    if len({id(member.scenario.document) for member in members}) > 1:
+    if are_several:
         # Every module gets the same columns, whatever its own scenario varies.
         estimators = ESTIMATORS if estimators is None else estimators
         members = [m._replace(scenario=m.scenario.with_overrides({"vary": {}})) for m in members]

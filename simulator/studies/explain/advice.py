@@ -26,6 +26,7 @@ _IN_XLA = {
     Reason.MEMORY_LIMIT: "raise --xla_gpu_memory_limit_slop_factor",
     Reason.STREAM_BUSY: "give those collectives a stream of their own",
     Reason.CONTROL_EDGE: "remove what forces that order, if nothing relies on it",
+    Reason.ORDER: "compile with --xla_gpu_enable_latency_hiding_scheduler=true",
 }
 _IN_A_SCENARIO = _IN_XLA | {
     Reason.ESTIMATOR_ERROR: "set `estimator` to the truth",
@@ -52,8 +53,11 @@ def advise(result: Result, breakdown: StepBreakdown, gains: Sequence[Gain]) -> I
         return
     yield from _worst_op(breakdown)
     remedies = _IN_XLA if is_xlas else _IN_A_SCENARIO
-    for gain in gains:
-        if gain.removes in remedies and gain.fits and gain.gain_us >= _WORTH_A_TRY * step_us:
+    # Where no estimator made the order, every change includes rescheduling, which is not its merit.
+    usual_us = next((each.gain_us for each in gains if each.removes is Reason.ORDER), 0.0)
+    for gain in sorted(gains, key=lambda each: each.removes is not Reason.ORDER):
+        own_us = gain.gain_us - max(usual_us, 0.0) * (gain.removes is not Reason.ORDER)
+        if gain.removes in remedies and gain.fits and own_us >= _WORTH_A_TRY * step_us:
             saved = f"{format_us(gain.gain_us)} ({percent(gain.gain_us / step_us)})"
             step = format_us(gain.timeline.step_time_us)
             remedy = remedies[gain.removes or Reason.ORDER]

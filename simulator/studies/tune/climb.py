@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from simulator.base.errors import InputError
 from simulator.studies.tune.ladder import Rung
-from simulator.studies.tune.moves import MOVES, Change
+from simulator.studies.tune.moves import MOVES, Change, maxtext
 from simulator.studies.tune.trials import Flags, Trial, Trials
 from simulator.studies.workers.progress import Report
 
@@ -49,7 +49,7 @@ class Climb:
 
     def run(self, will_reorder: bool) -> None:
         for move in MOVES:
-            for change in move(self.best.result):
+            for change in move((self.baseline if move is maxtext else self.best).result):
                 self._try(change, will_reorder)
 
     def _try(self, change: Change, will_reorder: bool) -> None:

@@ -10,10 +10,13 @@ from simulator.compiler.export_pgle import export_pgle
 from simulator.compiler.ordering.choice import allowed_bytes
 from simulator.compiler.ordering.order import save_order
 from simulator.compiler.ordering.orderer import DROPS_DONATION, Orderer
+from simulator.hardware.cluster import Cluster
+from simulator.hardware.gpu import is_bundled_gpu
 from simulator.scenario.chain import result_of
 from simulator.scenario.result import Result
 from simulator.scheduling.lhs import memory_limit_bytes
 from simulator.scheduling.problem import Problem
+from simulator.studies.sweep.grid import as_json
 from simulator.studies.tune.climb import OutOfTimeError, merged, why_not
 from simulator.studies.tune.ladder import Rung
 from simulator.studies.tune.trials import Trial, Trials
@@ -99,8 +102,12 @@ def _failed(name: str, best: Trial, error: Exception) -> Finish:
 def _as_python(result: Result, orders: Path | None = None) -> str:
     """The call that repeats this cluster and cost model."""
     settings, cluster = result.scenario.settings, result.timeline.cluster
-    written = settings.model_dump(mode="json", include={"cluster", "truth"})
-    keys = {"gpu": cluster.gpu.name, "nodes": cluster.nodes} | written["cluster"]
+    written = settings.model_dump(mode="json", include={"truth"})
+    keys = {"nodes": cluster.nodes} | as_json(Cluster(**settings.cluster))
+    is_bundled = (
+        is_bundled_gpu(cluster.gpu.name) and cluster.gpu == Cluster(gpu=cluster.gpu.name).gpu
+    )
+    keys = {"gpu": None} | keys | ({"gpu": cluster.gpu.name} if is_bundled else {})
     arguments = ", ".join(f"{key}={value!r}" for key, value in keys.items())
     estimator = f", estimator={written['truth']!r}" * (written["truth"] != "hardware")
     load = f", load={str(orders)!r}" * bool(orders)

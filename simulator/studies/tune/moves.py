@@ -135,13 +135,13 @@ def _memory_slop(result: Result) -> Iterator[Change]:
         yield Change(f"memory slop {slop}", (f"--xla_gpu_memory_limit_slop_factor={slop}",))
 
 
-def _maxtext(result: Result) -> Iterator[Change]:
+def maxtext(result: Result) -> Iterator[Change]:
     """Flags that lose one by one may win together."""
     if any(_in_loops(_graph(result))):
         yield Change("MaxText's flags", MAXTEXT_FLAGS, from_scratch=True)
 
 
 MOVES: tuple[Move, ...] = (
-    *(_latency_hiding, _pipelining, _double_buffering, _combining, _maxtext),
+    *(_latency_hiding, _pipelining, _double_buffering, _combining, maxtext),
     *(_overlap_limit, _collective_matmul, _memory_slop),
 )

@@ -1,6 +1,7 @@
 """From a JAX step to the flags, and the profile or the order, that make it fastest."""
 
 import math
+import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -24,6 +25,7 @@ from simulator.scenario.overrides import Overrides, split_key
 from simulator.scenario.result import Result
 from simulator.scenario.scenario import Scenario, load_scenario
 from simulator.scenario.stages import Stages
+from simulator.scenario.xla_flags import Status, read_xla_flags
 from simulator.scheduling.settings import SchedulerSettings
 from simulator.studies.tune.climb import BASELINE, NO_TIME, Climb, Clock, OutOfTimeError, merged
 from simulator.studies.tune.finish import Finish, with_order, with_profile, with_simulated_order
@@ -37,6 +39,7 @@ _SEARCH = SchedulerSettings(name="search")
 _LEAST_GAIN = 0.002
 # Of a GPU's memory, unless XLA_PYTHON_CLIENT_MEM_FRACTION says otherwise.
 _JAX_POOL_SHARE = 0.75
+_TRITON_ON = re.compile(r"--xla_gpu_enable_triton_gemm(=(true|1))?", re.I)
 
 
 def tune(
@@ -55,6 +58,7 @@ def tune(
     if not (isinstance(time_limit_s, int | float) and 0 < time_limit_s < math.inf):
         raise InputError("the time limit is a number of seconds above 0, such as 600.")
     scenario = _template(cluster, overrides or {})
+    _check_flags()
     with progress_of("seconds of the time limit", progress) as report:
         clock = Clock(time_limit_s, report)
         subject = subject_of(target, scenario.cluster_for(None))
@@ -66,6 +70,13 @@ def tune(
         except OutOfTimeError:
             problem = f"one compile takes over {time_limit_s:g} s. Raise --time-limit."
             raise InputError(problem) from None
+
+
+def _check_flags() -> None:
+    """XLA would end this process as the user's script imports JAX."""
+    for flag in read_xla_flags(" ".join(flags_in_force())).report if flags_in_force() else ():
+        if flag.status is Status.ABORTS:
+            raise InputError(f"in XLA_FLAGS, {flag}")
 
 
 def _template(cluster: Cluster | None, overrides: Overrides) -> Scenario:
@@ -92,7 +103,7 @@ def _with_compiles(
         raise InputError(problem, key=("cluster", "nodes"))
     with installed_jax() as release:
         orderer = Orderer(cluster, _SEARCH, load_cost_model(truth), None, release.name)
-    settings = digest_of([cluster, truth])
+    settings = digest_of([cluster, truth, flags_in_force()])
     simulate = partial(_simulated, scenario)
     trials = Trials(program, orderer, settings, folder / "compiles", simulate, clock.tick)
     climb = Climb(trials, clock, set(program.options))
@@ -107,7 +118,11 @@ def _with_compiles(
     notes = [*subject.notes, *unchecked_jax_notes()]
     if dumped is not None and not is_same:
         notes += _differences(climb.baseline.result, _simulated(scenario, dumped))
-    # Every figure here is of a compile without Triton matmuls.
+    if any(_TRITON_ON.fullmatch(flag) for flag in flags_in_force()):
+        notes.append(
+            "Without a GPU, Triton matmuls get placeholder tiles, so their times are rough."
+        )
+    # Otherwise every figure here is of a compile without them.
     usual = [flag for flag in NO_DEVICE_FLAGS if "triton" in flag]
     tuning = _tuning(subject, climb.rows, climb.tried, finishes, usual, notes)
     return replace(tuning, compiles=trials.compiles)
