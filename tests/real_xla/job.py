@@ -4,6 +4,7 @@ As a script, it takes `schedule_jax`'s keys as JSON, and prints the order of the
 """
 
 import json
+import os
 import sys
 
 import jax
@@ -35,11 +36,19 @@ def order_of(executable):
     return [op.name for op in graph_of(executable).ops() if op.work]
 
 
-if __name__ == "__main__":
-    keys = json.loads(sys.argv[1])
+def main(keys):
     if group := keys.pop("group", None):
         jax.distributed.initialize(*group, coordinator_bind_address=group[0])
     with sim.schedule_jax(CLUSTER, **keys) as scheduling:
         if group:
             compiled({"xla_gpu_experimental_parallel_collective_overlap_limit": 2})
         print(json.dumps({"order": order_of(compiled()), "searches": len(scheduling.orders)}))
+
+
+if __name__ == "__main__":
+    try:
+        main(json.loads(sys.argv[1]))
+    except sim.InputError as error:
+        print(error, file=sys.stderr, flush=True)
+        # JAX's own exit would wait minutes for the others, whom a launcher ends.
+        os._exit(1)

@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -174,10 +175,12 @@ def test_processes_with_different_orders_raise_rather_than_hang(case, ours, tmp_
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     jobs = [start(keys | {"group": [address, 2, at]}) for at, keys in enumerate([{}, second])]
-    try:
-        errors = "".join(each.communicate(timeout=200)[1] for each in jobs)
-    finally:
-        for each in jobs:
-            each.kill()
+    for _ in range(1200):
+        if any(codes := [each.poll() for each in jobs]) or None not in codes:
+            break
+        time.sleep(0.1)
+    for each in jobs:
+        each.kill()
+    errors = "".join(each.communicate()[1] for each in jobs)
     assert ("another process ordered" in errors) == bool(second), errors
-    assert any(each.returncode for each in jobs) == bool(second), errors
+    assert (codes == [0, 0]) != bool(second), errors
