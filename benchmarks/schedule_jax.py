@@ -58,7 +58,7 @@ def compile_here(name, is_ordered):
 
 
 def compile_benchmark(devices):
-    """To machine code, as a job does. The module is partitioned already."""
+    """XLA stops short of machine code, at Transformer Engine's kernels. A job's takes longer."""
     import numpy as np
     from jax._src import compiler
     from jax._src.interpreters import mlir
@@ -70,7 +70,11 @@ def compile_benchmark(devices):
     options.executable_build_options.use_shardy_partitioner = False
     with mlir.make_ir_context():
         module = from_hlo(text, count)
-        devices[0].client.compile(module, xla_client.DeviceList(tuple(devices)), options)
+        try:
+            devices[0].client.compile(module, xla_client.DeviceList(tuple(devices)), options)
+        except RuntimeError as error:
+            if "No FFI handler" not in str(error):
+                raise
 
 
 def compile_apart(name, seed=None, *before):
