@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -158,15 +159,28 @@ def test_the_persistent_cache_is_keyed_by_the_settings():
     assert len({*keys, cache_key.custom_hook()}) == 5
 
 
-@pytest.mark.parametrize("second", [{}, {"scheduler": "as-given"}], ids=["alike", "unlike"])
-def test_processes_with_different_orders_raise_rather_than_hang(second):
+def test_an_order_for_another_gpu_is_warned_of(caplog):
+    with sim.schedule_jax(CLUSTER):
+        compiled()
+    assert "the order is for" not in caplog.text
+    with sim.schedule_jax(sim.Cluster(gpu="b200")):
+        compiled()
+    assert "the order is for b200" in caplog.text
+
+
+@pytest.mark.parametrize("case", ["alike", "another scheduler", "a stale folder"])
+def test_processes_with_different_orders_raise_rather_than_hang(case, ours, tmp_path):
+    stale = {"load": str(edited(ours, tmp_path, wiring="other"))}
+    second = {"another scheduler": {"scheduler": "as-given"}, "a stale folder": stale}.get(case, {})
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     jobs = [start(keys | {"group": [address, 2, at]}) for at, keys in enumerate([{}, second])]
-    try:
-        errors = "".join(each.communicate(timeout=200)[1] for each in jobs)
-    finally:
-        for each in jobs:
-            each.kill()
+    for _ in range(1200):
+        if any(codes := [each.poll() for each in jobs]) or None not in codes:
+            break
+        time.sleep(0.1)
+    for each in jobs:
+        each.kill()
+    errors = "".join(each.communicate()[1] for each in jobs)
     assert ("another process ordered" in errors) == bool(second), errors
-    assert any(each.returncode for each in jobs) == bool(second), errors
+    assert (codes == [0, 0]) != bool(second), errors
