@@ -29,7 +29,6 @@ from simulator.scheduling.memory import MemoryUse, peak_memory
 from simulator.scheduling.problem import CostEstimate, Problem
 from simulator.scheduling.registry import (
     BLIND_SCHEDULERS,
-    BUILT_IN,
     DEFAULT_SCHEDULER,
     make_schedule,
 )

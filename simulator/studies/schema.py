@@ -25,7 +25,7 @@ from simulator.costs.composition import RuleSpec
 from simulator.hardware.cluster import Cluster
 from simulator.hardware.gpu import Gpu
 from simulator.scenario.settings import Settings
-from simulator.scheduling.settings import SchedulerSettings
+from simulator.scheduling.settings import BUILT_IN, SchedulerSettings
 from simulator.studies.plan.settings import PlanSettings
 from simulator.studies.sweep.ranges import RangeSpec
 from simulator.workloads.architecture import Architecture

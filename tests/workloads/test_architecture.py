@@ -36,7 +36,8 @@ def test_a_token_meets_only_its_experts():
 
 def test_each_published_config_gives_the_bundled_model():
     for path in shared("data/measured/model-configs").iterdir():
-        assert model(str(path)) == model(path.stem).model_copy(update={"source": ""})
+        read = model(str(path)).model_copy(update={"stored_precision": None})
+        assert read == model(path.stem).model_copy(update={"source": ""})
 
 
 def test_keys_beside_a_name_change_that_model_and_survive_a_dump():

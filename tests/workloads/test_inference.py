@@ -9,8 +9,9 @@ from simulator.base.errors import InputError
 from simulator.costs.hardware.software.inference import fitted_pytorch
 from simulator.graph import Attention, Collective, Kind, Matmul
 from simulator.workloads.architecture import Architecture
-from simulator.workloads.inference.layers import Batch, busiest_rank
+from simulator.workloads.inference.layers import Batch
 from simulator.workloads.inference.traffic import Lengths
+from simulator.workloads.routing import busiest_rows, woken_experts
 
 
 def run(mode, model="llama-3.1-8b", cluster=None, **keys):
@@ -172,7 +173,8 @@ def test_the_busiest_rank_is_that_of_random_routing(tokens, top_k, experts, ep):
         rows.append(len(busiest))
         woken.append(len(set(busiest)))
     expected = statistics.fmean(rows), statistics.fmean(woken)
-    assert busiest_rank(tokens, top_k, experts, ep) == pytest.approx(expected, rel=0.05)
+    most = busiest_rows(tokens, top_k, experts, ep, None)
+    assert (most, woken_experts(most, top_k, experts, ep)) == pytest.approx(expected, rel=0.05)
 
 
 @pytest.mark.parametrize(

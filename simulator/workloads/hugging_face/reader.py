@@ -11,7 +11,7 @@ from simulator.workloads.hugging_face.config import Config
 from simulator.workloads.hugging_face.experts import experts_of
 from simulator.workloads.hugging_face.mixers import (
     DENSE,
-    SLIDING,
+    FULL,
     SPARSE,
     BlockKeys,
     kinds_of,
@@ -135,7 +135,7 @@ def _layers(
         alone = {DENSE: {"type": "mlp"}, SPARSE: {"type": "experts"}}
         return {"pattern": [[mixer or alone[k]] for mixer, k in zip(mixers, kinds, strict=True)]}
     window = fields.get("sliding_window", 0)
-    share = kinds.count(SLIDING) / len(kinds) if window else 1.0
+    share = 1 - 1 / (kinds.index(FULL) + 1) if window and FULL in kinds else 1.0
     plain = {"type": "latent-attention" if "kv_lora_rank" in fields else "attention"}
     places = fields.get("dense_layers", len(kinds)), fields.get("expert_period", 1)
     if all(

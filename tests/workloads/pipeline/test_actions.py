@@ -1,5 +1,4 @@
 import random
-import re
 from collections import Counter
 
 import pytest
@@ -7,14 +6,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import simulator as sim
-from simulator.workloads.pipeline.actions import Action, B, Computes, F, I, W, check_actions
+from simulator.workloads.pipeline.actions import (
+    Action,
+    B,
+    F,
+    I,
+    W,
+    check_actions,
+    parse_actions,
+)
 from simulator.workloads.pipeline.memory import early_peaks, peaks_of
 from simulator.workloads.pipeline.registry import SCHEDULES
 
 
 def actions(text):
-    found = re.findall(r"(\d+)([FBIW])(\d+)", text)
-    return [Action(int(stage), int(batch), Computes(kind)) for stage, kind, batch in found]
+    return list(parse_actions(text))
 
 
 def run(lists, stages, microbatches, **keys):
@@ -22,26 +28,27 @@ def run(lists, stages, microbatches, **keys):
         "model": {"layers": stages, "hidden": 2048, "heads": 16, "vocab": 128},
         "parallel": {"pp": len(lists), "dp": 1, "tp": keys.pop("tp", 1)},
         "global_batch": microbatches,
-        "pipeline": {"schedule": "mine", "interleave": stages // len(lists)},
+        "pipeline": {
+            "actions": [" ".join(map(str, each)) for each in lists],
+            "interleave": stages // len(lists),
+        },
     }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(SCHEDULES, "mine", lambda rank, *_: lists[rank])
-        return sim.run({"workload": workload | keys})
+    return sim.run({"workload": workload | keys})
 
 
 def test_1f1b_warms_up_alternates_and_cools_down():
-    assert list(SCHEDULES["1f1b"](0, 2, 1, 3)) == actions("0F0 0F1 0B0 0F2 0B1 0B2")
-    assert list(SCHEDULES["1f1b"](1, 2, 2, 2)) == actions("1F0 1F1 3F0 3B0 3F1 3B1 1B0 1B1")
+    assert list(SCHEDULES["1f1b"].actions(0, 2, 1, 3)) == actions("0F0 0F1 0B0 0F2 0B1 0B2")
+    assert list(SCHEDULES["1f1b"].actions(1, 2, 2, 2)) == actions("1F0 1F1 3F0 3B0 3F1 3B1 1B0 1B1")
 
 
 @given(st.sampled_from(["1f1b", "gpipe"]), st.integers(1, 5), st.integers(1, 3), st.integers(1, 40))
 def test_each_schedule_is_valid_and_its_early_peak_is_its_peak(name, ranks, chunks, microbatches):
     shape = ranks, chunks, microbatches
-    lists = [list(SCHEDULES[name](rank, *shape)) for rank in range(ranks)]
+    lists = [list(SCHEDULES[name].actions(rank, *shape)) for rank in range(ranks)]
     check_actions(lists, ranks * chunks, microbatches)
     sizes = dict.fromkeys(range(ranks * chunks), 1)
     for rank, each in enumerate(lists):
-        early = early_peaks(SCHEDULES[name], rank, *shape)
+        early = early_peaks(SCHEDULES[name].actions, rank, *shape)
         assert early.most_bytes(sizes, sizes) == peaks_of(each).most_bytes(sizes, sizes)
 
 
@@ -65,7 +72,7 @@ def test_an_invalid_list_is_refused(first, second, message):
 
 
 def test_deferring_weight_gradients_fills_the_bubble():
-    plain = [list(SCHEDULES["1f1b"](rank, 2, 1, 2)) for rank in range(2)]
+    plain = [list(SCHEDULES["1f1b"].actions(rank, 2, 1, 2)) for rank in range(2)]
     deferred = [actions("0F0 0F1 0I0 0W0 0I1 0W1"), actions("1F0 1I0 1F1 1I1 1W0 1W1")]
     before, after = (run(lists, 2, 2, framework="xla") for lists in (plain, deferred))
     assert after.compute_us == pytest.approx(before.compute_us, rel=0.02)
@@ -78,7 +85,7 @@ def random_lists(seed, ranks, chunks, microbatches):
     rank_of = draw.sample([*range(ranks)] * chunks, stages)
     lists, ready = [[] for _ in range(ranks)], [Action(0, n, F) for n in range(microbatches)]
     while ready:
-        stage, batch, computes = action = ready.pop(draw.randrange(len(ready)))
+        stage, batch, computes, _ = action = ready.pop(draw.randrange(len(ready)))
         lists[rank_of[stage]].append(action)
         if computes is F and stage + 1 < stages:
             ready.append(Action(stage + 1, batch, F))
@@ -109,7 +116,7 @@ def work_of(result):
 def test_the_builder_runs_any_valid_list(seed, shape, framework, overlap):
     ranks, chunks, microbatches = shape
     keys = {"framework": framework, "overlap": overlap, "tp": 2}
-    usual = [list(SCHEDULES["1f1b"](rank, *shape)) for rank in range(ranks)]
+    usual = [list(SCHEDULES["1f1b"].actions(rank, *shape)) for rank in range(ranks)]
     expected, result = (
         run(lists, ranks * chunks, microbatches, **keys)
         for lists in (usual, random_lists(seed, *shape))

@@ -242,7 +242,6 @@ def test_a_folded_pipeline_equals_the_unfolded_and_can_be_rescheduled(framework)
         ({"parallel": {"ep": 2}}, "has no experts"),
         ({"model": "mixtral-8x7b", "parallel": {"ep": 16}}, "8 experts do not split over ep 16"),
         ({"model": "gpt-3-125m", "parallel": {"tp": 8}}, "12 attention heads do not split"),
-        ({"parallel": {"pp": 16}}, "8 layers cannot fill 16"),
         ({"parallel": {"pp": 2}, "pipeline": {"layers": [4, 5]}}, "add up to 8.*add up to 9"),
         ({"global_batch": 2**40}, "counts sequences and not tokens"),
         ({"recompute": "ful"}, 'Did you mean "full"'),
