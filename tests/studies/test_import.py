@@ -84,3 +84,35 @@ def test_a_config_json_gives_a_scenario_whose_model_inspect_counts(tmp_path):
     out = tmp_path / "job.yaml"
     lhsim("import", str(CASES / "hf-quantised/awq.json"), f"--out={out}")
     assert json.loads(lhsim("inspect", str(out), "--json").out)["parameters"] == 8_030_261_248
+
+
+def of_text(tmp_path, text, *settings):
+    (tmp_path / "given.txt").write_text(text)
+    return imported(tmp_path / "given.txt", *settings)
+
+
+def test_a_script_as_people_write_one_for_slurm(tmp_path):
+    answer = of_text(
+        tmp_path,
+        """#SBATCH --nodes=4
+        TP=4; PP=4
+        : ${MBS:=2}
+        [ "$FP8" = 1 ] && MORE="--fp8-format hybrid"
+        torchrun --nproc_per_node 8 --nnodes=$SLURM_NNODES pretrain_gpt.py --num-layers 30 $MORE \\
+          --tensor-model-parallel-size $TP --pipeline-model-parallel-size $PP --bf16 \\
+          --micro-batch-size $MBS --decoder-first-pipeline-num-layers 6 --checkpoint-activations""",
+    )
+    workload = answer["scenario"]["workload"]
+    assert answer["scenario"]["cluster"]["nodes"] == 4
+    assert (workload["parallel"], workload["micro_batch"]) == ({"pp": 4, "tp": 4}, 2)
+    assert (workload["pipeline"]["layers"], workload["recompute"]) == ([6, 8, 8, 8], "full")
+    assert any("branches" in warning for warning in answer["warnings"])
+
+
+def test_maxtext_names_its_model_over_stale_sizes_and_replicates_across_nodes(tmp_path):
+    text = "model_name: llama3.1-70b\nbase_emb_dim: 2048\nper_device_batch_size: 4\n"
+    workload = of_text(tmp_path, text, "cluster.nodes=4")["scenario"]["workload"]
+    assert workload["model"] == {"name": "llama-3.1-70b"}
+    assert (workload["parallel"], workload["global_batch"]) == ({"dp": 4, "fsdp": 8}, 128)
+    scaled = of_text(tmp_path, "base_emb_dim: 2048\nglobal_parameter_scale: 16\n")
+    assert scaled["not_understood"] == ["global_parameter_scale=16"]

@@ -17,7 +17,7 @@ def rows():
 
 def simulated_s(run, values):
     job = run.job()
-    return simulate(job, constants_of(job, values)).step_time_us / 1e6
+    return simulate(job, constants_of(job, values), run.scenario.settings).step_time_us / 1e6
 
 
 def measured_as(row, time_s):

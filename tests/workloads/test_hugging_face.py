@@ -128,3 +128,14 @@ def test_new_blocks_scale_with_the_context_as_they_should():
     for block in ({"type": "mamba", "mamba_heads": 64}, LINEAR):
         time, cache, result = grows(block)
         assert (time, cache, result.guessed_share > 0) == (1, 1, True)
+
+
+def test_what_a_family_leaves_unsaid_is_known_or_warned_of():
+    def model(family, **keys):
+        shape = LLAMA | {"vocab_size": 151_936, "intermediate_size": 22_016, "model_type": family}
+        return Architecture.model_validate(shape | keys)
+
+    assert model("qwen").parameters == pytest.approx(7.72e9, rel=0.01)
+    assert model("cohere2").tied_embeddings
+    assert "tied_embeddings" in model("new").notes[0]
+    assert not model("new", tie_word_embeddings=False).notes

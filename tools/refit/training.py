@@ -1,13 +1,15 @@
 """Refit models/training/ to measured steps, and report the errors with each source left out.
 
-python -m tools.refit.training [training.csv]
+python -m tools.refit.training [more.csv]
+
+The file adds the sources that are not bundled.
 """
 
 import gc
 import statistics
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -15,7 +17,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from simulator.accuracy.validation.training import BUNDLED_RUNS, read_runs
+from simulator.accuracy.validation.training import BUNDLED_RUNS, Run, read_runs
 from simulator.base.files import PathLike, write_text
 from simulator.costs.hardware.software.training import CONSTANTS_PATH, fitted
 from simulator.scenario.measured_step import EFFICIENCIES, Adjustment, carried_share, solve
@@ -30,6 +32,8 @@ from tools.refit.training_model import (
     simulate,
 )
 
+# No constant is fitted to these. They only widen or confirm the ranges.
+KEPT_BACK = ("maxtext-slurm", "marin", "bridge-cards", "mlperf-405b", "titan-h100", "zero-bubble")
 _HEADER = """\
 # Written by `python -m tools.refit.training`; docs/training.md explains each constant.
 # A name with a dot is one software stack's or GPU generation's factor on the name before it.
@@ -41,9 +45,13 @@ _VALIDATED_HEADER = """\
 """
 
 
-def refit(path: PathLike) -> str:
-    """Writes the constants and the bundled runs, and gives the report in Markdown."""
-    runs = [run for run in read_runs(path)[0] if run.step_time_s]
+def refit(more: PathLike | None) -> str:
+    """Writes the constants and the validated ranges, and gives the report in Markdown."""
+    timed = read_runs(BUNDLED_RUNS)[0]
+    bundled = {run.source for run in timed}
+    timed += [run for run in (read_runs(more)[0] if more else ()) if run.source not in bundled]
+    timed = [run for run in timed if run.step_time_s and not run.source.endswith("-x")]
+    runs = [run for run in timed if run.source not in KEPT_BACK]
     rows = [linearised(run, fitted()) for run in runs]
     constants = fit(rows)
     folds = {
@@ -53,16 +61,23 @@ def refit(path: PathLike) -> str:
     held_out, memory_errors = [], []
     for row in rows:
         without = constants_of(row.job, folds[row.run.source])
-        timeline = simulate(row.job, without)
+        timeline = simulate(row.job, without, row.run.scenario.settings)
         held_out.append(replace(row, constants=without, time_s=timeline.step_time_us / 1e6))
         if measured_bytes := row.run.peak_memory_bytes:
             memory_errors.append(peak_memory(timeline.schedule).total_bytes / measured_bytes - 1)
+    unseen = [_predicted(run, constants) for run in timed if run.source in KEPT_BACK]
     for file, header, data in (
         (CONSTANTS_PATH, _HEADER, {"constants": constants}),
-        (VALIDATED_PATH, _VALIDATED_HEADER, _validated(held_out)),
+        (VALIDATED_PATH, _VALIDATED_HEADER, _validated([*held_out, *unseen])),
     ):
         write_text(file, header + yaml.safe_dump({"version": 1} | data, sort_keys=False))
-    return "\n".join(_report(held_out, memory_errors))
+    return "\n".join(_report(held_out, unseen, memory_errors))
+
+
+def _predicted(run: Run, values: Mapping[str, float]) -> Linearised:
+    constants = constants_of(job := run.job(), values)
+    time_us = simulate(job, constants, run.scenario.settings).step_time_us
+    return Linearised(run, job, constants, time_us / 1e6)
 
 
 def _measured_s(row: Linearised) -> float:
@@ -103,7 +118,7 @@ def _step_us(row: Linearised) -> Callable[..., float]:
     @cache
     def rough_us(*efficiencies: float) -> float:
         named = dict(zip(EFFICIENCIES, efficiencies, strict=True))
-        return rough_step_us(row.job, row.constants, **named)
+        return rough_step_us(row.job, row.constants, row.run.scenario.settings, **named)
 
     return lambda *each: row.time_s * 1e6 * rough_us(*each) / rough_us(1.0, 1.0, 1.0)
 
@@ -148,7 +163,9 @@ def regrets(rows: Sequence[Linearised]) -> list[float]:
     ]
 
 
-def _report(rows: Sequence[Linearised], memory_errors: Sequence[float]) -> Iterator[str]:
+def _report(
+    rows: Sequence[Linearised], unseen: Sequence[Linearised], memory_errors: Sequence[float]
+) -> Iterator[str]:
     def line(name: str, errors: Iterable[float]) -> Iterator[str]:
         if sizes := [abs(error) for error in errors]:
             figures = statistics.fmean(sizes), statistics.median(sizes), max(sizes)
@@ -164,8 +181,11 @@ def _report(rows: Sequence[Linearised], memory_errors: Sequence[float]) -> Itera
     yield from line("given one of the same model and framework", alike)
     yield from line("jobs with several plans: our first over the best", regrets(rows))
     yield from line("peak memory", memory_errors)
+    for name, members in sorted(_grouped(unseen, lambda row: class_of(row.job)).items()):
+        yield from line(f"kept back: {name}", map(_error, members))
+    yield from line("kept back: all", map(_error, unseen))
     yield "\n| source | rows | mean | median | worst |\n|---|---|---|---|---|"
-    for source, members in _grouped(rows, lambda row: row.run.source).items():
+    for source, members in _grouped([*rows, *unseen], lambda row: row.run.source).items():
         yield from line(source, map(_error, members))
     worst = sorted(rows, key=lambda row: -abs(_error(row)))[:16]
     yield "\nWorst: " + ", ".join(f"{row.run.id} {_error(row):+.0%}" for row in worst)
@@ -173,4 +193,4 @@ def _report(rows: Sequence[Linearised], memory_errors: Sequence[float]) -> Itera
 
 if __name__ == "__main__":
     gc.set_threshold(200_000, 20, 100)
-    print(refit(sys.argv[1] if len(sys.argv) > 1 else BUNDLED_RUNS))
+    print(refit(sys.argv[1] if len(sys.argv) > 1 else None))

@@ -20,6 +20,7 @@ from simulator.costs.hardware.software.training import Constants, constants_for,
 from simulator.costs.prices import price_graph
 from simulator.execution.engine import execute
 from simulator.execution.timeline import Timeline
+from simulator.scenario.settings import Settings
 from simulator.scenario.stages import Stages
 from simulator.scheduling.schedule import Schedule
 from simulator.scheduling.settings import SchedulerSettings
@@ -76,39 +77,50 @@ def constants_of(job: Job, values: Mapping[str, float]) -> Constants:
     return constants_for(values, job.framework.stack, job.attention, job.cluster)
 
 
-def simulate(job: Job, constants: Constants, **efficiencies: Any) -> Timeline:
+def simulate(job: Job, constants: Constants, settings: Settings, **efficiencies: Any) -> Timeline:
     """As a scenario runs the job, but under these constants."""
     alone = Hardware(clocks="sustained", **efficiencies)
     model = InSoftware(alone, partial(overhead, job.software, constants))
-    schedule = _schedule(job)
-    return execute(schedule, job.cluster, price_graph(schedule.graph, job.cluster, model))
+    streams = settings.execution.comm_streams
+    schedule = _schedule(
+        job, settings.scheduler.model_dump_json(by_alias=True), settings.estimator, streams
+    )
+    prices = price_graph(schedule.graph, job.cluster, model)
+    return execute(schedule, job.cluster, prices, settings.execution)
 
 
 @lru_cache(maxsize=8)
-def _schedule(job: Job) -> Schedule:
-    return Stages().schedule(build_step(job), job.cluster, SchedulerSettings(), "xla")
+def _schedule(job: Job, scheduler: str, estimator: str, streams: int) -> Schedule:
+    settings = SchedulerSettings.model_validate_json(scheduler)
+    return Stages().schedule(build_step(job), job.cluster, settings, estimator, streams)
 
 
 def linearised(run: Run, values: Mapping[str, float]) -> Linearised:
-    job = run.job()
+    job, settings = run.job(), run.scenario.settings
     constants, idle = constants_of(job, values), _without_effect(job)
-    base_us = rough_step_us(job, constants)
+    base_us = rough_step_us(job, constants, settings)
 
     def share(name: str) -> float:
         nudged = constants._replace(**{name: getattr(constants, name) * (1 + _NUDGE)})
-        return max(rough_step_us(job, nudged) / base_us - 1, 0.0) / _NUDGE
+        return max(rough_step_us(job, nudged, settings) / base_us - 1, 0.0) / _NUDGE
 
     shares = tuple(0.0 if name in idle else share(name) for name in Constants._fields)
-    return Linearised(run, job, constants, simulate(job, constants).step_time_us / 1e6, shares)
+    return Linearised(
+        run, job, constants, simulate(job, constants, settings).step_time_us / 1e6, shares
+    )
 
 
-def rough_step_us(job: Job, constants: Constants, **efficiencies: float) -> float:
+def rough_step_us(
+    job: Job, constants: Constants, settings: Settings, **efficiencies: float
+) -> float:
     """A pipeline's step from two short ones, which tell each microbatch's time from the rest."""
     if job.plan.pp == 1:
-        return simulate(job, constants, **efficiencies).step_time_us
+        return simulate(job, constants, settings, **efficiencies).step_time_us
     few, more = (shortened(job, count) for count in (_FEW_MICROBATCHES, _MORE_MICROBATCHES))
     # A shortened job has fewer GPUs than its cluster, which prices their collectives all the same.
-    few_us, more_us = (simulate(j, constants, **efficiencies).step_time_us for j in (few, more))
+    few_us, more_us = (
+        simulate(j, constants, settings, **efficiencies).step_time_us for j in (few, more)
+    )
     turn_us = (more_us - few_us) / (_turns(more) - _turns(few))
     return more_us + turn_us * (_turns(job) - _turns(more))
 

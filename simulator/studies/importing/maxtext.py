@@ -21,6 +21,10 @@ _SIZES = {
     "shared_experts": "shared_experts",
     "dense_layers": "first_num_dense_layers",
 }
+# Those of its base.yml.
+_USUAL_SIZES = {"layers": 16, "hidden": 2048, "heads": 16, "kv_heads": 16, "head_dim": 128}
+_USUAL_SIZES |= {"ffn": 7168, "vocab": 32000}
+_USUALLY_OPEN = {"ici": "fsdp", "dcn": "dp"}
 _AXES = {
     "dp": "data",
     "fsdp": "fsdp",
@@ -66,31 +70,35 @@ def _model(source: Source) -> None:
     sizes = {field: source.count(key) for field, key in _SIZES.items()}
     if sizes["experts"] == 1:
         sizes |= dict.fromkeys(("experts", "top_k", "expert_ffn", "shared_experts"))
-    if name := bundled.get(plain(given)):
-        source.put(model__name=name)
-    elif sizes["layers"] and sizes["hidden"] and sizes["heads"]:
+    if given != "default":
+        # A model's own file overrides these sizes.
+        if name := bundled.get(plain(given)):
+            source.put(model__name=name)
+        else:
+            source.notes.append(f"The model {given:.40} is not bundled.")
+        if not source.flag("override_model_config"):
+            return
+    else:
+        sizes = {field: size or _USUAL_SIZES.get(field) for field, size in sizes.items()}
         activations = source.get("mlp_activations")
         source.put(model__gated_mlp=activations is None or "linear" in str(activations))
         source.put(model__tied_embeddings=source.flag("logits_via_embedding") or None)
-    else:
-        source.notes.append(f"The model {given:.40} is not bundled.")
+    source.choice("global_parameter_scale", {"1": True})
     source.put(**{f"model__{field}": size for field, size in sizes.items()})
 
 
 def _plan(source: Source) -> None:
-    degrees, is_open = dict.fromkeys(_AXES, 1), ""
-    for axis, name in _AXES.items():
-        for network in ("ici", "dcn"):
-            given = source.number(f"{network}_{name}_parallelism")
-            degrees[axis] *= max(int(given or 1), 1)
-            if (given or 0) < 0 or (given is None and (network, axis) == ("ici", "fsdp")):
-                is_open = axis if not is_open or network == "ici" else is_open
-    if not is_open:
+    """On GPUs a slice is a node: `ici` degrees fill one, and `dcn` degrees count them."""
+    inside = _degrees(source, "ici", min(source.per_node, source.devices or source.per_node))
+    per_slice = prod(inside.values())
+    across = _degrees(source, "dcn", source.devices and max(source.devices // per_slice, 1))
+    degrees = {axis: inside[axis] * across[axis] for axis in _AXES}
+    if source.count("dcn_data_parallelism") and all(
+        (source.number(f"dcn_{name}_parallelism") or 1) > 0 for name in _AXES.values()
+    ):
         source.devices = source.devices or prod(degrees.values())
-    elif source.devices:
-        degrees[is_open] *= max(source.devices // prod(degrees.values()), 1)
-    elif is_open != "fsdp" or degrees["dp"] * degrees["fsdp"] > 1:
-        source.notes.append("A degree follows from its GPUs. Give `cluster.nodes`.")
+    elif not source.devices:
+        source.notes.append("A degree follows from its nodes. Import it with `cluster.nodes`.")
     source.put_degrees(**degrees)
     each = (source.number("per_device_batch_size") or 12) * prod(
         degrees[a] for a in ("tp", "cp", "pp")
@@ -104,3 +112,14 @@ def _plan(source: Source) -> None:
     )
     if passes > 1 and not source.devices:
         source.notes.append("Its batch follows from its GPUs. Give `cluster.nodes`.")
+
+
+def _degrees(source: Source, network: str, size: int | None) -> dict[str, int]:
+    """The one that is -1 takes what the others leave of `size`."""
+    given = {axis: source.number(f"{network}_{name}_parallelism") for axis, name in _AXES.items()}
+    degrees = {axis: max(int(each or 1), 1) for axis, each in given.items()}
+    usual = _USUALLY_OPEN[network]
+    open_axes = [axis for axis, each in given.items() if (each or 0) < 0]
+    for axis in (open_axes or [usual] * (given[usual] is None))[:1]:
+        degrees[axis] = max((size or 1) // prod(degrees.values()), 1)
+    return degrees

@@ -59,15 +59,23 @@ def read(source: Source, script: str) -> None:
     source.get(*_ASSUMED)
     if has_branches(script):
         source.notes.append("The script branches. Every branch was read, and the last one counts.")
-    nodes, per_node = source.count("nnodes"), source.count("nproc-per-node")
-    if per_node:
-        source.keys |= {"cluster.nodes": nodes or 1, "cluster.gpus_per_node": per_node}
-        source.devices = source.devices or (nodes or 1) * per_node
+    _cluster(source, script)
     source.put(framework="megatron")
     _model(source)
     _plan(source)
     _numbers(source)
     _experts(source)
+
+
+def _cluster(source: Source, script: str) -> None:
+    asked = re.search(r"(?m)^#SBATCH\b.*?\s(?:--nodes[= ]|-N ?)(\d{1,6})(?!\S)", script)
+    given, per_node = source.get("nnodes"), source.count("nproc-per-node")
+    nodes = int(asked[1]) if asked and not str(given).isdecimal() else source.count("nnodes")
+    nodes = nodes or (1 if per_node and given is None else None)
+    if per_node:
+        source.keys["cluster.gpus_per_node"] = per_node
+    if nodes and not source.devices:
+        source.devices = nodes * (per_node or source.per_node)
 
 
 def _model(source: Source) -> None:
@@ -115,13 +123,17 @@ def _plan(source: Source) -> None:
     if each := source.count("num-layers-per-virtual-pipeline-stage"):
         chunks = -(-(source.count("num-layers") or 0) // (pp * each)) or None
     shards = source.flag("use-megatron-fsdp", "use-custom-fsdp", "use-torch-fsdp2")
+    stages = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
+    stage = source.choice("data-parallel-sharding-strategy", stages)
+    usual = max(3 * shards, int(source.flag("use-distributed-optimizer")))
     source.put(
+        pipeline__layers=None if chunks else _uneven_stages(source, pp),
         seq_len=source.count("seq-length"),
         global_batch=source.count("global-batch-size"),
         micro_batch=source.count("micro-batch-size"),
         pipeline__interleave=chunks,
         sequence_parallel=source.flag("sequence-parallel"),
-        zero_stage=max(source.flag("use-distributed-optimizer") * 1, shards * 3),
+        zero_stage=stage if shards and stage is not None else usual,
         overlap__tp=source.flag("tp-comm-overlap"),
         overlap__dp=source.flag("overlap-grad-reduce") or shards,
         overlap__pp=False if source.flag("no-overlap-p2p-communication") else None,
@@ -129,6 +141,15 @@ def _plan(source: Source) -> None:
             "cp-comm-type", {"p2p": "ring", "all_gather": "all-gather", "a2a": "all-to-all"}
         ),
     )
+
+
+def _uneven_stages(source: Source, pp: int) -> list[int] | None:
+    ends = [source.count(f"decoder-{end}-pipeline-num-layers") for end in ("first", "last")]
+    first, last = ([each] if each else [] for each in ends)
+    if not (first or last) or (others := pp - len(first) - len(last)) < 0:
+        return None
+    left = (source.count("num-layers") or 0) - sum(first + last)
+    return [*first, *[left // max(others, 1)] * others, *last]
 
 
 def _numbers(source: Source) -> None:
@@ -140,11 +161,14 @@ def _numbers(source: Source) -> None:
     is_wide = source.flag("accumulate-allreduce-grads-in-fp32") or is_bf16
     narrow = "nvfp4" if source.flag("fp4-format") else source.flag("fp8-format") and recipe
     granularity = source.choice("recompute-granularity", {"full": "full", "selective": "core_attn"})
+    granularity = "full" if source.flag("checkpoint-activations") else granularity
     modules = source.get("recompute-modules")
     if granularity != "full" and (source.flag("recompute-activations") or granularity):
         granularity = modules if isinstance(modules, str) else "core_attn"
     if source.choice("recompute-method", {"uniform": True}):
         source.get("recompute-num-layers")
+    elif granularity == "full" and source.get("recompute-method"):
+        source.notes.append("It recomputes only some layers, and all are taken to be recomputed.")
     source.put(
         precision=narrow or ("fp16" if is_fp16 else "bf16"),
         gradients="fp32" if is_wide and not source.flag("grad-reduce-in-bf16") else "bf16",
@@ -164,6 +188,10 @@ def _experts(source: Source) -> None:
     places = str(source.get("moe-layer-freq") or 1)
     if leading := re.fullmatch(r"\(?\[0\]\*(\d+)\+\[1\]\*\d+\)?", places):
         source.put(model__dense_layers=int(leading[1]))
+    elif flags := re.fullmatch(r"\[([01](?:,[01])+)\]", places):
+        mixer = "latent-attention" if source.flag("multi-latent-attention") else "attention"
+        kinds = ("experts" if flag == "1" else "mlp" for flag in flags[1].split(","))
+        source.put(model__pattern=[[mixer, kind] for kind in kinds])
     elif places != "1":
         source.put(model__expert_period=source.count("moe-layer-freq"))
     dispatch = source.choice(

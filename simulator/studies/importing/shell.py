@@ -7,7 +7,8 @@ from typing import Any
 
 _COMMENT = re.compile(r"(?m)(^|\s)#.*")
 _ASSIGNMENT = re.compile(
-    r"""(?m)^\s*(?:export\s+)?(\w+)(\+?)=(\([^)]*\)|"[^"]*"|'[^']*'|\$\(\(.*\)\)|\S*)"""
+    r"(?m)(?:^|;|&&|\|\||\bthen\b|\belse\b)\s*(?:export\s+)?(\w+)(\+?)="
+    r"""(\([^)]*\)|"[^"]*"|'[^']*'|\$\(\([^;\n]*\)\)|[^\s;]*)"""
 )
 _VARIABLE = re.compile(r"\$\{(\w+)(?:\[[@*]\])?(?::?[-=]([^{}]*))?\}|\$(\w+)")
 _ARITHMETIC = re.compile(r"\$\(\(([^$]*?)\)\)(?!\))")
@@ -32,11 +33,11 @@ def words_of(script: str) -> list[str]:
         value = f"{variables.get(name, '')} " * bool(appends) + _expanded(value, variables)
         variables[name], end = value[:_LONGEST_VALUE], found.end()
     commands.append(_expanded(text[end:], variables))
-    return [word.strip("\"'") for word in re.findall(r"[^\s\\]+", " ".join(commands))]
+    return [word.strip("\"'") for word in re.findall(r"[^\s\\;]+", " ".join(commands))]
 
 
 def has_branches(script: str) -> bool:
-    return bool(re.search(r"(?m)^\s*(if|case)\s", script))
+    return bool(re.search(r"(?m)^\s*(if|case|test|\[\[?|\(\()\s", script))
 
 
 def _expanded(text: str, variables: dict[str, str]) -> str:
@@ -44,7 +45,10 @@ def _expanded(text: str, variables: dict[str, str]) -> str:
         name = found[1] or found[3]
         if found[2] is None:
             return variables.get(name, found[0])
-        return variables.get(name) or found[2].strip("\"'")
+        given = variables.get(name) or found[2].strip("\"'")
+        if re.match(r"\$\{\w+:?=", found[0]):
+            variables[name] = given
+        return given
 
     def result(found: re.Match[str]) -> str:
         try:

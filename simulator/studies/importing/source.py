@@ -11,17 +11,17 @@ _OF_NO_EFFECT = re.compile(
     r"""(^|[-_.])(lr|log|logging|eval|save|load|data(?![-_]parallel)|dataset|split|seed|wandb|tensorboard|metrics
     |profile|profiling|tokenizer|warmup|decay|clip|clipping|init|eps|epsilon|betas?\d?|b[12]|steps
     |iters|samples|exit|ckpt|job|workers|port|addr|rdzv|timeout|dir|directory|path|file|rotary|rope
-    |scale|coeff|run_name|scheduler|learning_rate|node.rank|max.norm|max.restarts)($|[-_.])
+    |loss.scale|coeff|run_name|scheduler|learning_rate|node.rank|max.norm|max.restarts)($|[-_.])
     |^checkpoint[._]|^enable_checkpointing|per_print|wall_clock|_bucket_size$|^hardware$""",
     re.VERBOSE,
 )
 
 
 class Source:
-    def __init__(self, settings: Mapping[str, Any], devices: int | None) -> None:
+    def __init__(self, settings: Mapping[str, Any], devices: int | None, per_node: int) -> None:
         self._settings, self._read = dict(settings), set[str]()
         # The job's GPUs, where the settings or the user say.
-        self.devices = devices
+        self.devices, self.per_node = devices, per_node
         # By dotted scenario key.
         self.keys: dict[str, Any] = {}
         self.notes: list[str] = []

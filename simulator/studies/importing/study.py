@@ -59,7 +59,7 @@ def import_settings(path: Path, overrides: Overrides) -> Imported:
         known = "a Megatron-LM script, a TorchTitan, MaxText or DeepSpeed config, or a config.json"
         raise InputError(f"this is not {known}.", path)
     overrides = anchor_paths(dict(overrides))
-    source = Source(_settings(kind, text, path), _devices(overrides))
+    source = Source(_settings(kind, text, path), *_devices(overrides))
     try:
         if kind == trainers.MODEL:
             source.put(model=str(path.absolute()))
@@ -68,6 +68,9 @@ def import_settings(path: Path, overrides: Overrides) -> Imported:
     except InputError as error:
         raise InputError(error.problem, path) from None
     data = apply_overrides(apply_overrides({"version": 1}, source.keys), overrides)
+    for section in ("workload", "cluster"):
+        if not isinstance(data.get(section, {}), dict):
+            raise InputError(f"set its keys one by one, as {section}.KEY=VALUE.", key=(section,))
     if source.devices and "nodes" not in (cluster := data.setdefault("cluster", {})):
         per_node = min(
             cluster.get("gpus_per_node") or Cluster(**cluster).gpus_per_node, source.devices
@@ -96,9 +99,11 @@ def _settings(kind: str, text: str, path: Path) -> dict[str, Any]:
     return flattened(data)
 
 
-def _devices(overrides: Overrides) -> int | None:
+def _devices(overrides: Overrides) -> tuple[int | None, int]:
+    """In all, if that is given, and in a node."""
     scenario = load_scenario({"workload": {"graph": "fsdp_layer"}}, _of_cluster(overrides))
-    return scenario.cluster_for(None).devices if "nodes" in scenario.settings.cluster else None
+    cluster = scenario.cluster_for(None)
+    return cluster.devices if "nodes" in scenario.settings.cluster else None, cluster.gpus_per_node
 
 
 def _of_cluster(overrides: Overrides) -> Overrides:

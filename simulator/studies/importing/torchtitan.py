@@ -44,7 +44,7 @@ def read(source: Source, text: str) -> None:
     source.put(
         model=model,
         framework="torch",
-        seq_len=source.count("training.seq_len"),
+        seq_len=source.count("training.seq_len") or 2048,
         precision="mxfp8" if "mx" in converters else "fp8" if is_fp8 else None,
         recompute=mode or "selective",
         overlap__tp=source.flag(*_spellings("enable_async_tensor_parallel")) or None,

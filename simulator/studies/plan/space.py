@@ -136,6 +136,7 @@ def _training_choices(
         is_plain = plan["pp"] > 1 == plan["interleave"]
         is_alone = batch == _data_ranks(plan) * plan["micro_batch"]
         has_it = plan["schedule"] in framework.joined_schedules and plan["recompute"] != "full"
+        has_it &= not workload.moe.overlap_shared and model.mtp_layers < 2
         return (False, True) if has_it and not (is_plain or is_alone) else (False,)
 
     def interleave(plan: Plan) -> Iterator[int]:

@@ -11,7 +11,9 @@ UNGATED = (*WITH_BIAS, "falcon", "mpt", "nemotron", "nemotron_h", "arcee", "aper
 # Whatever their activation is called.
 GATED = ("gemma", "vaultgemma", "modernbert", "bitnet")
 # A config.json leaves out `tie_word_embeddings` when it is true, for these.
-TIED = (*LEARNED_POSITIONS, "bloom", "mpt", "falcon", "starcoder2", "cohere")
+TIED = (*LEARNED_POSITIONS, "bloom", "mpt", "falcon", "starcoder2", "cohere", "cohere2", "minicpm")
+# For those that begin so, it is false.
+UNTIED = ("llama", "mistral", "mixtral", "qwen", "deepseek", "phi", "gptj", "codegen", "gpt_neox")
 WITH_QK_NORM = ("qwen3", "gemma3", "gemma4", "olmo2")
 # Their attention has a gate on its output.
 WITH_OUTPUT_GATE = ("qwen3_next", "qwen3_5", "afmoe")

@@ -38,6 +38,8 @@ _SPELLINGS = {
     "mtp_layers": ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules"),
 }
 _MOST_LAYERS = 4096
+# Of the layers' parameters. A smaller table of embeddings is not worth a warning.
+_TABLE_SHARE = 0.03
 _ACTIVATION = ("hidden_act", "hidden_activation", "mlp_hidden_act", "activation_function")
 
 
@@ -75,6 +77,8 @@ def _sizes(config: Config) -> dict[str, Any]:
     if (fields["layers"] or 0) > _MOST_LAYERS:
         raise InputError(f"a model has at most {_MOST_LAYERS:,} layers.")
     fields["ffn"] = fields["ffn"] or _implied_ffn(fields["hidden"] or 0, config)
+    if config.family == "qwen" and fields["ffn"]:
+        fields["ffn"] //= 2  # The first Qwen counts both of its first matrices.
     rotated = config.count("qk_rope_head_dim") or 0
     if fields["kv_lora_rank"]:
         config.get("qk_head_dim")
@@ -159,6 +163,11 @@ def _assumed(config: Config, fields: dict[str, Any], sparse: list[bool]) -> list
         notes.append("no key gives its MLP's width, so `ffn` is taken to be 4 × `hidden`.")
     if "vocab" not in fields:
         notes.append("no key gives its vocabulary, so `vocab` is taken to be 32,000.")
+    is_told = config.get("tie_word_embeddings") is not None or fields["tied_embeddings"]
+    inside = fields["layers"] * fields["hidden"] * (12 + 3 * fields.get("experts", 0))
+    is_large = fields.get("vocab", 0) > _TABLE_SHARE * inside
+    if config.family and is_large and not (is_told or config.family.startswith(families.UNTIED)):
+        notes.append("its head is taken to have weights of its own. If not, set `tied_embeddings`.")
     if _is_gated(config) is None:
         notes.append("its MLP is taken to have no gate. If it has one, set `gated_mlp`.")
     return [*notes[:-1], f"{notes[-1]} {advice}."] if notes else []

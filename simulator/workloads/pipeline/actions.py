@@ -85,7 +85,10 @@ def check_actions(lists: Sequence[Sequence[Action]], stages: int, microbatches: 
     if waits := ", ".join(stuck):
         raise InputError(f"the pipeline schedule deadlocks, with {waits:.300}. Reorder it.")
     if sum(order[-1] in "BW" for order in done.values()) < stages * microbatches:
-        raise InputError("the pipeline schedule leaves out a stage's gradients for a microbatch.")
+        raise InputError(
+            f"the pipeline schedule leaves out some gradients of the job's {stages} stages and "
+            f"{microbatches} microbatches. Add them, or lower `global_batch`."
+        )
 
 
 def _together(actions: Sequence[Action], place: int, rank: int) -> Sequence[Action]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from inspect import signature
 
 from simulator.base.errors import InputError, unknown
 from simulator.workloads.pipeline.actions import Action, PipelineSchedule, parse_actions
@@ -51,8 +52,11 @@ def register_pipeline_schedule(name: str, schedule: UsersSchedule) -> None:
     """`schedule(rank, ranks, chunks, microbatches)` gives that rank's actions, as "0F0 0B0"."""
     if not (isinstance(name, str) and name) or name.lower() in SCHEDULES:
         raise InputError(f'"{name}" is a built-in pipeline schedule, or no name. Choose another.')
-    if not callable(schedule):
-        raise InputError(f'"{name}" must be a function of rank, ranks, chunks and microbatches.')
+    try:
+        signature(schedule).bind(0, 1, 1, 1)
+    except (TypeError, ValueError):
+        problem = f'"{name}" must be a function of rank, ranks, chunks and microbatches.'
+        raise InputError(problem) from None
     _registered[name] = schedule
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from simulator.base.errors import InputError
+from simulator.workloads.blocks.ops import Tag
 from simulator.workloads.pipeline.registry import SCHEDULES
 from simulator.workloads.training.job import Job
 
@@ -74,8 +75,14 @@ def refusal(job: Job, schedule: str) -> str:
         return ""
     if schedule not in framework.joined_schedules:
         return f"`overlap.ep` under {schedule}"
-    is_plain = job.scheme.is_looped and plan.pp > 1 == job.interleave
-    return "`overlap.ep` in a pipeline that is not interleaved" * is_plain
+    obstacles = {
+        "in a pipeline that is not interleaved": plan.pp > 1 == job.interleave,
+        "with `moe.overlap_shared`": job.overlap_shared_experts,
+        "with the experts recomputed": Tag.UP in job.recomputed or "moe" in job.recomputed_modules,
+        "with several `mtp_layers`": job.model.mtp_layers > 1,
+    }
+    found = (name for name, holds in obstacles.items() if holds and job.scheme.is_looped)
+    return next((f"`overlap.ep` {name}" for name in found), "")
 
 
 def notes(job: Job, imbalance: float) -> Iterator[str]:

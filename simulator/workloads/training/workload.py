@@ -139,6 +139,14 @@ class Training(Workload):
         yield from checks.notes(job, self.moe.imbalance or 1.0)
         if refused := self.refusal(job):
             yield f"{job.framework.name} itself lacks {refused}. This is what it would give."
+        if self.overlap.ep and job.ep == 1:
+            yield "`overlap.ep` has no effect, as no experts are spread over `ep`."
+        if (
+            job.plan.pp == 1
+            and self.pipeline.schedule != "1f1b"
+            and job.scheme is SCHEDULES["1f1b"]
+        ):
+            yield f"The schedule {self.pipeline.schedule} has no effect, as pp is 1."
         if job.overlap_ep and not any(each.joins_next for each in job.actions(job.plan.pp - 1)):
             yield "`overlap.ep` has no effect, as no forward pass is joined to a backward pass."
 
@@ -221,6 +229,8 @@ class Training(Workload):
         """With the chunks on each rank."""
         pipeline = self.pipeline
         if pipeline.actions is not None:
+            if pipeline.schedule != "1f1b":
+                raise InputError("give `schedule` or `actions`, not both.", key=("pipeline",))
             if len(pipeline.actions) != plan.pp:
                 problem = (
                     f"it needs a list for each of {plan.pp} ranks, not {len(pipeline.actions)}."

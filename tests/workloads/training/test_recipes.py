@@ -151,3 +151,11 @@ def test_load_graph_takes_a_workload(usual):
     ops = len(list(usual.timeline.schedule.graph.ops()))
     assert len(list(sim.load_graph(JOB).ops())) == ops
     assert sim.load_graph(CASES / "moe-recipe-fits/bridge07.yaml").devices == 256
+
+
+@pytest.mark.parametrize("keys", [{"moe__overlap_shared": True}, {"recompute": "full"}])
+def test_what_megatron_would_refuse_beside_a_joint_pass_is_said(keys):
+    assert "lacks" not in " ".join(run(overlap__ep=True).warnings)
+    assert "megatron itself lacks `overlap.ep` with" in " ".join(
+        run(overlap__ep=True, **keys).warnings
+    )
