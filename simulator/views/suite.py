@@ -30,10 +30,11 @@ class SuiteView:
 
     def page(self) -> Page:
         blocks = self.suite.gains()
-        sections = [
-            Section(f"Run under {block[0].truth}", [_dots(block), replace(table, title="")])
-            for block, table in zip(blocks, self.suite.tables(), strict=True)
-        ]
+        sections = []
+        for block, table in zip(blocks, self.suite.tables(), strict=True):
+            figures = replace(table, title="", caption="")
+            sections.append(Section(f"Run under {block[0].truth}", [_dots(block)]))
+            sections.append(Section("In figures", [figures]))
         said = findings(blocks[0])
         return Page(title(blocks[0]), _HOW_COMPARED, said, sections, (), self.suite.warnings)
 

@@ -79,6 +79,8 @@ def _model(source: Source) -> None:
         if not source.flag("override_model_config"):
             return
     else:
+        if not any(sizes.values()):
+            source.notes.append("It names no model, so this is MaxText's small default one.")
         sizes = {field: size or _USUAL_SIZES.get(field) for field, size in sizes.items()}
         activations = source.get("mlp_activations")
         source.put(model__gated_mlp=activations is None or "linear" in str(activations))

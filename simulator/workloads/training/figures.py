@@ -41,7 +41,7 @@ def figures(job: Job, step_time_us: float, budget_tokens: float | None) -> list[
     days = tokens / rate / _SECONDS_A_DAY
     peak_tflops = job.cluster.gpu.matmul_flops_per_s(job.matmul_dtype) / 1e12
     tflops = model_flops(job) / seconds / devices / 1e12
-    peak = f"the dense {job.precision.upper()} peak of {peak_tflops:,.0f}"
+    peak = f"the dense {job.precision.upper().removesuffix('-BLOCK')} peak of {peak_tflops:,.0f}"
     batch = f"{job.global_batch:,} × {job.seq_len:,} tokens a step"
     return [
         *_error_range(job, step_time_us),
