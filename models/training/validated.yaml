@@ -3,33 +3,33 @@
 version: 1
 classes:
   dense, 16-bit:
-    rows: 149
+    rows: 168
     measured_over_predicted:
-    - 0.938
-    - 1.149
+    - 0.941
+    - 1.144
   dense, FP8:
-    rows: 43
+    rows: 71
     measured_over_predicted:
-    - 0.871
-    - 1.092
+    - 0.878
+    - 1.105
   mixture of experts:
-    rows: 23
+    rows: 105
     measured_over_predicted:
-    - 0.816
-    - 1.11
+    - 0.812
+    - 1.64
 ranges:
   GPUs:
-  - 8
+  - 4
   - 16384
   sequence length:
-  - 2048
-  - 131072
+  - 1024
+  - 262144
   hidden size:
   - 2048
   - 25600
   tokens in a micro-batch:
   - 2048
-  - 65536
+  - 131072
   tp:
   - 1
   - 8
@@ -47,6 +47,7 @@ gpus:
 - a100-sxm-80
 - b200
 - gb200
+- gb300
 - h100-sxm
 - h200
 kinds:
@@ -58,3 +59,4 @@ kinds:
 - dense xla
 - mixture-of-experts megatron
 - mixture-of-experts torch
+- mixture-of-experts xla

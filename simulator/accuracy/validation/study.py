@@ -17,7 +17,7 @@ _SUITES = ("training", "collectives", "xla", "gpu", "mlperf", "bettertransformer
 # What tells a suite's files from those of the suites after it.
 _MARKS = {
     "xla": r'"modules"\s*:',
-    "gpu": r"^(?=.*\bmodule\b).*\bstep",
+    "gpu": r"(?m)^(?=.*\bmodule\b).*\bstep",
     "mlperf": r'"submission(\.scenario)?"|\A\s*\[\s*[{\]]|\bround\b.*\baccelerators\b',
     "bettertransformer": r"pad.percent",
     "training": r"\bglobal.batch\b",
