@@ -105,13 +105,11 @@ def test_no_compile_outlasts_the_time_limit(tmp_path):
         sim.tune(fsdp_mlp(mesh_of(real=False)), tmp_path, time_limit_s=0.2)
 
 
-def test_a_relative_path_in_the_jobs_flags_is_found(tuned, monkeypatch):
-    _, folder = tuned
-    monkeypatch.chdir(folder)
-    names, orders = {}, []
-    exec(SCANNED, names)
-    (folder / "short.pbtxt").write_text('costs { name: "none" cost_us: 1 }')
-    for path in ("short.pbtxt", folder / "short.pbtxt", ""):
-        monkeypatch.setenv("XLA_FLAGS", f'--xla_gpu_pgle_profile_file_or_directory_path="{path}"')
-        orders.append([op.name for op in sim.from_jax(names["traced"], CLUSTER).ops()])
-    assert orders[0] == orders[1] != orders[2]
+def test_a_relative_path_in_the_jobs_flags_is_found(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "short.pbtxt").write_text('costs { name: "none" cost_us: 1 }')
+    strict = "--xla_gpu_pgle_accuracy_checker=PGLE_STRICTNESS_LEVEL_ERROR"
+    profile = "--xla_gpu_pgle_profile_file_or_directory_path=short.pbtxt"
+    monkeypatch.setenv("XLA_FLAGS", f"{strict} {profile}")
+    with pytest.raises(sim.InputError, match="missing"):
+        sim.from_jax(fsdp_mlp(mesh_of(real=False)), CLUSTER)
