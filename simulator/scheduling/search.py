@@ -24,6 +24,8 @@ from simulator.scheduling.schedule import Schedule
 # The default budget is as many sweeps as visit this many ops, but within these counts.
 _DEFAULT_VISITS = 2_000_000
 _FEWEST_SWEEPS, _MOST_SWEEPS = 2, 3000
+# Inside a compile, a graph of so many ops gets half of that, which keeps most of its gain.
+_LARGE_GRAPH_OPS = 10_000
 # By default it also stops once this many sweeps for each transfer have found nothing.
 _PATIENCE = 60
 
@@ -40,7 +42,7 @@ def search(problem: Problem) -> Schedule:
 
 def search_from(problem: Problem, start: Schedule) -> Schedule:
     """The same from another order, whose memory and overlap it may keep even above the limits."""
-    searcher = _Searcher(problem, [lhs(problem).orders], time.monotonic())
+    searcher = _Searcher(problem, [lhs(problem).orders], time.monotonic(), in_compile=True)
     return rewrite(problem, start, searcher.improve)
 
 
@@ -63,7 +65,9 @@ def _other_starts(problem: Problem, is_pressed: bool) -> list[Orders]:
 class _Searcher:
     """Shares the budget among the computations."""
 
-    def __init__(self, problem: Problem, starts: list[Orders], began_s: float) -> None:
+    def __init__(
+        self, problem: Problem, starts: list[Orders], began_s: float, in_compile: bool = False
+    ) -> None:
         graph, limit_us = problem.graph, problem.settings.time_limit_us
         self._deadline_s = None if limit_us is None else began_s + limit_us / 1e6
         self._starts = starts
@@ -71,6 +75,7 @@ class _Searcher:
         self._bounds = computation_bounds(graph, problem.prices, problem.comm_streams)
         self._ops_left = sum(len(graph.computations[n].ops) for n in movable_computations(graph))
         sweeps = _DEFAULT_VISITS // (1 + len(problem.robust)) // max(self._ops_left, 1)
+        sweeps //= 2 if in_compile and self._ops_left >= _LARGE_GRAPH_OPS else 1
         self._default_sweeps = min(max(sweeps, _FEWEST_SWEEPS), _MOST_SWEEPS)
 
     def improve(self, part: Part) -> list[int]:
