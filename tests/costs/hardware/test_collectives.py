@@ -35,6 +35,17 @@ def test_the_algorithm_is_the_one_that_nccl_runs(kind, size_bytes, ranks, why):
     assert cost("hardware", collective(kind, size_bytes, size=ranks)).why.startswith(why)
 
 
+@pytest.mark.parametrize(
+    ("gpu", "ranks", "channels"),
+    [("h100-sxm", 8, 16), ("h100-sxm", 16, 16), ("b200", 8, 24), ("b200", 16, 32)],
+)
+def test_nvls_takes_the_sms_that_nccl_gives_it_on_that_generation(gpu, ranks, channels):
+    cluster = Cluster(gpu=gpu, nodes=2)
+    priced = cost("hardware", collective("all-reduce", 4 * GiB, size=ranks), cluster)
+    assert priced.why.startswith("NVLS")
+    assert priced.demands.sm_share * cluster.gpu.sms == pytest.approx(channels)
+
+
 def test_one_gpu_a_node_gathers_small_buffers_by_pat():
     work = collective("all-gather", MiB, ranks=2048, size=256, stride=8)
     assert cost("hardware", work, Cluster(nodes=256)).why.startswith("PAT")

@@ -15,7 +15,8 @@ from simulator.graph import CollectiveKind
 
 _LL128_PAYLOAD = 120 / 128
 _NVLS_FEWEST_GPUS = 5
-_NVLS_CHANNELS = 16
+# Of the generations that have NVLS: inside one NVLink domain, and across several.
+_NVLS_CHANNELS = {"hopper": (16, 16), "blackwell": (24, 32)}
 # PAT moves its bytes at this share of a ring's rate, in NCCL's model.
 _PAT_SHARE = 0.75
 
@@ -144,7 +145,7 @@ def _tree(span: Span, p: _Protocol, c: LocalConstants, net: NetworkConstants) ->
     return Route(name, p.start_us, hops_us, us_per_byte, traffic, _channels(span), ramp_us)
 
 
-def _nvls(span: Span, c: LocalConstants, net: NetworkConstants) -> Route:
+def _nvls(span: Span, c: LocalConstants, net: NetworkConstants, family: str) -> Route:
     """The NVSwitch sums a domain's buffers, and a tree joins the domains."""
     traffic = _tree_traffic(span, 1.0)
     local_us = c.nvls_rank_us * span.per_domain * span.link_latency
@@ -161,7 +162,7 @@ def _nvls(span: Span, c: LocalConstants, net: NetworkConstants) -> Route:
         local_us + net_us,
         us_per_byte,
         traffic,
-        _NVLS_CHANNELS,
+        _NVLS_CHANNELS[family][span.at.domains > 1],
         c.nvls_ramp_us + net.nvls_tree_ramp_ratio * net_us,
     )
 
@@ -174,7 +175,7 @@ def _pat(span: Span, simple: _Protocol, ring: Route) -> Route:
 
 
 def reducing_routes(
-    kind: CollectiveKind, span: Span, c: LocalConstants, net: NetworkConstants, has_nvls: bool
+    kind: CollectiveKind, span: Span, c: LocalConstants, net: NetworkConstants, family: str
 ) -> Iterator[Route]:
     protocols = _protocols(span, c, net)
     rings = [_ring(kind, span, protocol, c, net) for protocol in protocols]
@@ -185,5 +186,5 @@ def reducing_routes(
         return
     if span.at.domains > 1:
         yield from (_tree(span, protocol, c, net) for protocol in protocols)
-    if has_nvls and span.link == "nvlink" and span.per_domain >= _NVLS_FEWEST_GPUS:
-        yield _nvls(span, c, net)
+    if family in _NVLS_CHANNELS and span.link == "nvlink" and span.per_domain >= _NVLS_FEWEST_GPUS:
+        yield _nvls(span, c, net, family)

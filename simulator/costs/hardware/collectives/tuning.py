@@ -15,7 +15,6 @@ from simulator.costs.hardware.collectives.route import Route, Span
 from simulator.graph import CollectiveKind
 
 FAMILIES = ("ampere", "hopper", "blackwell", "pcie")
-_WITH_NVLS = ("hopper", "blackwell")
 
 
 class Tuning(NamedTuple):
@@ -45,8 +44,7 @@ class Tuning(NamedTuple):
             if backend == "deepep":
                 return list(deepep_routes(span, self.deepep, top_k))
             return list(all_to_all_routes(span, self.local, self.network))
-        has_nvls = self.family in _WITH_NVLS
-        routes = list(reducing_routes(kind, span, self.local, self.network, has_nvls))
+        routes = list(reducing_routes(kind, span, self.local, self.network, self.family))
         if backend == "trtllm" and kind is CollectiveKind.ALL_REDUCE:
             routes += one_shot_routes(span, self.local)
         return routes
