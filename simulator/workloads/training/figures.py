@@ -67,6 +67,12 @@ def figures(job: Job, step_time_us: float, budget_tokens: float | None) -> list[
 _SHORT = "causal attention, no recomputation"
 
 
+def ratio_error(job: Job) -> tuple[float, float]:
+    """Factors on a predicted ratio of two plans' steps, between which 80% of measured ones lie."""
+    low, high = _validated()["classes"][class_of(job)]["measured_over_predicted"]
+    return (low / high) ** 0.5, (high / low) ** 0.5
+
+
 def _error_range(job: Job, step_time_us: float) -> Iterator[Figure]:
     found = _validated()["classes"].get(class_of(job))
     if found:
