@@ -17,6 +17,7 @@ from typing import IO
 
 from simulator.base import limits
 from simulator.base.errors import InputError
+from simulator.base.overwrites import note_input, note_output
 from simulator.base.units import format_bytes
 
 PathLike = str | os.PathLike[str]
@@ -62,6 +63,7 @@ def read_bytes(path: PathLike, packed: bool = False) -> bytes:
     """A file's content: decompressed if it is gzipped, whatever its name says, unless `packed`."""
     try:
         with Path(path).open("rb") as file:
+            note_input(path)
             status = os.fstat(file.fileno())
             if status.st_size > limits.MAX_FILE_BYTES:
                 raise _too_large("the file", limits.MAX_FILE_BYTES, path)
@@ -124,6 +126,7 @@ class Outputs:
 
     @contextmanager
     def open(self, path: PathLike) -> Iterator[IO[bytes]]:
+        note_output(path)
         with _writing(path):
             mode = Path(path).stat().st_mode if Path(path).exists() else None
             if mode is not None and not stat.S_ISREG(mode):

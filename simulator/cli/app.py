@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from simulator.base.errors import InputError
+from simulator.base.overwrites import refusing_overwrites
 from simulator.base.text import printable
 
 BAD_INPUT = 2
@@ -81,7 +82,9 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(errors="replace")
     try:
         try:
-            app_for(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="lhsim")
+            app = app_for(sys.argv[1:] if arguments is None else arguments)
+            with refusing_overwrites():
+                app(arguments, prog_name="lhsim")
         finally:
             sys.stdout.flush()
     except InputError as error:

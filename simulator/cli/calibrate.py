@@ -17,7 +17,7 @@ def calibrate(
     ],
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Write the cost model, as YAML, for scenarios to name."),
+        options.output_file("Write the cost model, as YAML, for scenarios to name."),
     ] = None,
     collective: Annotated[
         str | None, typer.Option(metavar="KIND", help="What was timed, where a file does not say.")
@@ -43,13 +43,10 @@ def calibrate(
     --set describes the cluster that was measured, as in cluster.nics_per_node=4.
     """
     from simulator.accuracy.calibrate import study
-    from simulator.base.errors import InputError
     from simulator.cli import output
     from simulator.formats.measurements.records import Answers
     from simulator.views import text
 
-    if out and any(out.resolve() == file.resolve() for file in files):
-        raise InputError("--out would replace these measurements. Choose another name.", out)
     answers = Answers(collective, time_unit, size_unit, group_size).checked()
     result = study.calibrate(files, answers, options.overrides(settings))
     if out:

@@ -10,9 +10,8 @@ def export_pgle(
     target: options.Target,
     out: Annotated[
         Path,
-        typer.Option(
-            metavar="FILE",
-            help="A .pbtxt or .pb file, or a folder, to name it by the module's fingerprint.",
+        options.output_file(
+            "A .pbtxt or .pb file, or a folder, to name it by the module's fingerprint."
         ),
     ],
     cost_model: Annotated[

@@ -16,21 +16,18 @@ def import_settings(
     ],
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Write the scenario, in place of printing it."),
+        options.output_file("Write the scenario, in place of printing it."),
     ] = None,
     settings: options.Set = None,
     as_json: options.Json = False,
 ) -> None:
     """Turn a trainer's own settings into a scenario."""
-    from simulator.base.errors import InputError
     from simulator.base.files import write_text
     from simulator.cli import output
     from simulator.studies.importing.study import import_settings as import_file
     from simulator.views import text
 
     imported = import_file(file, options.overrides(settings))
-    if out and out.exists() and out.samefile(file):
-        raise InputError("--out would overwrite the file that is read. Name another.", out)
     if out:
         write_text(out, imported.as_yaml())
     if as_json:

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from simulator.base.overwrites import claim_output
+
 Target = Annotated[
     str,
     typer.Argument(
@@ -43,12 +45,26 @@ Plugin = Annotated[
         callback=_load_plugins,
     ),
 ]
-Html = Annotated[
-    Path | None, typer.Option("--html", metavar="FILE", help="Write a self-contained page.")
-]
-Plot = Annotated[
-    Path | None, typer.Option("--plot", metavar="FILE", help="Write a picture: .png, .svg or .pdf.")
-]
+
+
+def output_file(help: str) -> Any:
+    """A flag that names a file to write."""
+    return typer.Option(metavar="FILE", help=help, callback=_claim)
+
+
+def _claim(parameter: typer.CallbackParam, given: Any) -> Any:
+    flag = parameter.opts[0]
+    for path in filter(None, given if isinstance(given, list | tuple) else [given]):
+        claim_output(path, flag)
+        if flag == "--plot":
+            from simulator.views.output import plot_format
+
+            plot_format(path)
+    return given
+
+
+Html = Annotated[Path | None, output_file("Write a self-contained page.")]
+Plot = Annotated[Path | None, output_file("Write a picture: .png, .svg or .pdf.")]
 
 
 def names(listed: str | None) -> list[str] | None:

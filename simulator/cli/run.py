@@ -1,8 +1,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from simulator.cli import options
 
 
@@ -14,15 +12,13 @@ def run(
     html: options.Html = None,
     plot: options.Plot = None,
     trace: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the timeline for ui.perfetto.dev.")
+        Path | None, options.output_file("Write the timeline for ui.perfetto.dev.")
     ] = None,
     schedule: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Write each computation's op names in order, as JSON."),
+        options.output_file("Write each computation's op names in order, as JSON."),
     ] = None,
-    hlo: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the module in its new order.")
-    ] = None,
+    hlo: Annotated[Path | None, options.output_file("Write the module in its new order.")] = None,
 ) -> None:
     """Schedule and simulate one step."""
     from simulator.cli import output

@@ -26,7 +26,7 @@ def sweep(
     as_json: options.Json = False,
     out: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="Write the rows: .csv, .parquet or .json."),
+        options.output_file("Write the rows: .csv, .parquet or .json."),
     ] = None,
     html: options.Html = None,
     plot: options.Plot = None,

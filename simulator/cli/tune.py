@@ -34,10 +34,6 @@ def tune(
     from simulator.studies.tune.study import tune as tune_step
     from simulator.views import text
 
-    if plot:
-        from simulator.views.output import plot_format
-
-        plot_format(plot)
     # Tracing needs no device, and must not take the memory of one that is there.
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
     overrides = options.overrides(settings)

@@ -20,6 +20,7 @@ import pydantic
 from simulator.base.bundled import digest_of_files, file_digest
 from simulator.base.documents import read_document
 from simulator.base.errors import InputError
+from simulator.base.overwrites import note_input
 from simulator.formats import cache
 from simulator.graph import Graph
 
@@ -67,8 +68,7 @@ class Contents:
         path = Path(name)
         with suppress(OSError, ValueError):
             if path.is_dir():
-                inside = (each for each in path.iterdir() if _READ_IN_FOLDERS.search(each.name))
-                return digest_of_files(path, inside)
+                return digest_of_files(path, _files_in(path))
             if path.is_file():
                 return file_digest(path)
         return None
@@ -112,6 +112,9 @@ class Contents:
             # A pipe gives something else each time.
             return [] if stamp is None else [_LivesInPython()]
         self.files[str(path)] = digest
+        # Workers read these, and cannot tell what the command is about to write.
+        for each in _files_in(path) if path.is_dir() else [path]:
+            note_input(each)
         if path.is_dir():
             return [digest]
         self._stamps[path] = stamp
@@ -122,6 +125,10 @@ class Contents:
                 if not (isinstance(data, dict) and data.keys() & {"ops", "computations"}):
                     return [digest, self._content(data, path.parent.resolve())]
         return [digest]
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [each for each in folder.iterdir() if _READ_IN_FOLDERS.search(each.name)]
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from simulator.base.errors import InputError
+from simulator.base.overwrites import note_input
 from simulator.costs import registry as cost_models
 from simulator.scheduling import registry as schedulers
 from simulator.workloads.pipeline import registry as pipelines
@@ -30,6 +31,7 @@ def load_plugin(path: Path) -> None:
 @contextmanager
 def as_script(path: Path, failure: str) -> Iterator[None]:
     """The file can import its neighbours, and what it raises becomes one message with its line."""
+    note_input(path)
     sys.path.append(str(path.resolve().parent))
     try:
         yield

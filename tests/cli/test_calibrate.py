@@ -114,7 +114,7 @@ def test_a_fault_in_an_edited_file_names_its_line(calibrate, tmp_path):
 def test_a_question_writes_nothing_and_the_input_is_never_replaced(calibrate, tmp_path):
     assert "--time-unit" in calibrate("op,ranks,bytes,time\nall-reduce,8,1024,5").refusal
     assert not (tmp_path / "mine.yaml").exists()
-    assert "would replace" in lhsim("calibrate", "times", "--out", "./times").refusal
+    assert "would overwrite" in lhsim("calibrate", "times", "--out", "./times").refusal
 
 
 @pytest.mark.parametrize(
