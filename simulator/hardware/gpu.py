@@ -21,6 +21,11 @@ from simulator.base.spec import (
 from simulator.graph import dtype_bits
 
 _GENERATIONS = {"sm_80": "ampere", "sm_90": "hopper", "sm_100": "blackwell", "sm_103": "blackwell"}
+# NVIDIA's architectures from Volta to the Blackwell of data centres.
+_KNOWN_ARCHITECTURES = {*_GENERATIONS, "sm_70", "sm_75", "sm_86", "sm_89"}
+_OTHER_MAKERS = re.compile(
+    r"(?<![a-z])(amd|instinct|radeon|mi\d{2,3}|intel|gaudi|tpu|trainium|ascend)", re.IGNORECASE
+)
 # The part of a name that tells the chip, and the data sheet that stands for it.
 _CHIPS = {
     "gb300": "gb300",
@@ -80,6 +85,15 @@ class Gpu(Spec):
     def generation(self) -> str:
         """Empty if its architecture is not one that was measured."""
         return _GENERATIONS.get(self.arch.removesuffix("a"), "")
+
+    @property
+    def is_known_architecture(self) -> bool:
+        """False for another maker's GPU, whatever `arch` it borrows, and for one that states none.
+
+        `hardware` has only NVIDIA's kernels and NCCL to go by, so its prices there are guesses.
+        """
+        is_others = _OTHER_MAKERS.search(f"{self.name} {self.device_name}")
+        return self.arch.rstrip("af") in _KNOWN_ARCHITECTURES and not is_others
 
     @property
     def nearest_generation(self) -> str:

@@ -79,6 +79,13 @@ def _guesses(timeline: Timeline) -> Iterator[str]:
     totals = timeline.totals
     if not totals.guessed_us:
         return
+    gpu = timeline.cluster.gpu
+    if not gpu.is_known_architecture and timeline.prices.base == "hardware":
+        what = f"its architecture is {gpu.arch}" if gpu.arch else "it states no `arch`"
+        yield (
+            f"Times on {gpu.name} are a guess: {what}, and lhsim knows only NVIDIA's GPUs from "
+            "sm_70 to sm_103, with NCCL. `lhsim calibrate` takes your own matmuls and collectives."
+        )
     guessed_us: Counter[str] = Counter()
     for span in timeline.busiest.distinct_spans():
         op = span.op

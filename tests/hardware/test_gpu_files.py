@@ -48,3 +48,22 @@ def test_an_unknown_gpu_gets_the_nearest_name():
 
 def test_an_architecture_with_a_suffix_is_of_the_same_generation():
     assert Gpu.model_validate({"name": "h100-sxm", "arch": "sm_90a"}).generation == "hopper"
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_known"),
+    [
+        ({"name": "mine", "arch": "sm_90a"}, True),
+        ({"name": "mine"}, False),
+        ({"name": "mine", "arch": "sm_130"}, False),
+        ({"name": "mi300x", "arch": "gfx942"}, False),
+        ({"name": "mine", "device_name": "AMD Instinct MI300X", "arch": "sm_90"}, False),
+    ],
+)
+def test_only_nvidias_measured_architectures_are_known(keys, is_known):
+    sheet = {"sms": 304, "memory": "192 GB", "memory_bandwidth": "5.3 TB/s", "bf16_tflops": 1307}
+    assert Gpu.model_validate(sheet | keys).is_known_architecture is is_known
+
+
+def test_every_bundled_gpu_is_of_a_known_architecture():
+    assert all(Gpu.model_validate(name).is_known_architecture for name in gpu_names())

@@ -52,6 +52,8 @@ class Calibration(Spec):
     @cached_property
     def performance_model(self) -> PerformanceModel:
         bundled = bundled_model()
+        if not (self.local or self.network or self.curves):
+            return bundled
         data = bundled.constants
         local = {name: data["local"][name] | self.local.get(name, {}) for name in FAMILIES}
         network = data["transports"].get(self.transport, {}) | self.network

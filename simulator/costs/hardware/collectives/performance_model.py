@@ -70,6 +70,7 @@ class PerformanceModel:
         self.constants = constants
         self._curves_of = curves_of
         self._below = below
+        self.is_calibrated = below is not None
         self._residuals: dict[tuple[object, ...], list[Residual]] = {}
         self._timers: dict[Case, Timer] = {}
 

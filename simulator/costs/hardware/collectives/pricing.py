@@ -76,6 +76,7 @@ class Collectives:
             memory_joules=self._memory_watts * memory_share * time_us / 1e6,
         )
         guessed = work.backend not in ("", "nccl", *_BACKENDS)
+        guessed |= not (gpu.is_known_architecture or self._nccl.is_calibrated)
         where = span.link if span.at.domains == 1 else f"{span.at.domains} domains"
         return Cost(time_us, f"{route.name}: {span.at.ranks} ranks over {where}", demands, guessed)
 

@@ -101,6 +101,7 @@ class Kernels:
         self._efficiency = efficiency
         self._families: dict[str, Any] = data["kernels"]
         self._own = own
+        self._is_unknown = not gpu.is_known_architecture
         self._known: dict[str, tuple[str, Any, Grid | None]] = {}
         self._floor_us: float = data["stream_floor_us"]
         self._bytes_per_us: float = self.chip.bytes_per_us * data["stream_efficiency"]
@@ -207,4 +208,6 @@ class Kernels:
             why = f"{what} at {work.flops / time_us / 1e6:,.0f} TFLOP/s"
         else:
             why = f"{what} at {moved / time_us / 1e3:,.0f} GB/s"
+        if self._is_unknown and not (isinstance(work, Matmul) and matmul_family(work) in self._own):
+            guessed = True
         return Cost(time_us, why, demands, guessed)
