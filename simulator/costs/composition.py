@@ -56,10 +56,11 @@ class Variant(Spec):
 
     @classmethod
     def expand(cls, data: Any) -> Any:
-        if isinstance(data, str):
-            is_folder = looks_like_path(data) and os.path.isdir(data)  # noqa: PTH112
-            is_profile = is_folder or data.lower().removesuffix(".gz").endswith(_PROFILE_SUFFIXES)
-            data = {"name": "profile", "file": data} if is_profile else {"name": data}
+        data = {"name": data} if isinstance(data, str) else data
+        if isinstance(data, dict) and isinstance(name := data.get("name"), str):
+            is_folder = looks_like_path(name) and os.path.isdir(name)  # noqa: PTH112
+            if is_folder or name.lower().removesuffix(".gz").endswith(_PROFILE_SUFFIXES):
+                data = {"file": name} | data | {"name": "profile"}
         if not isinstance(data, dict) or not (data.get("name") or data.get("rules")):
             raise InputError(
                 "a cost model is a name such as xla, a .yaml file, or keys with `name` or `rules`."

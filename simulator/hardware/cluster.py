@@ -13,6 +13,8 @@ from simulator.hardware.gpu import Gpu
 from simulator.hardware.placement import Placement, crosses, place
 
 Transport = Literal["infiniband", "roce", "efa", "slingshot", "tcpxo"]
+_USUAL_GPU = "h100-sxm"
+_WHOLE_SHEET = {"sms", "memory", "memory_bandwidth", "bf16_tflops"}
 
 
 class Link(NamedTuple):
@@ -64,7 +66,7 @@ class Cluster(Spec):
             return data
         data = {key: value for key, value in data.items() if value is not None}
         try:
-            gpu = Gpu.model_validate(data.get("gpu", "h100-sxm"))
+            gpu = Gpu.model_validate(with_gpu_named(data.get("gpu"), _USUAL_GPU))
         except pydantic.ValidationError as error:
             raise as_input_error(error).under("gpu") from None
         per_node = data.get("gpus_per_node", gpu.gpus_per_node)
@@ -120,6 +122,15 @@ class Cluster(Spec):
 
     def __str__(self) -> str:
         return f"{self.nodes} × {self.gpus_per_node} {self.gpu.name}"
+
+
+def with_gpu_named(given: Any, usual: Any) -> Any:
+    """Keys of a data sheet that name no GPU change the `usual` one."""
+    if not isinstance(given, dict) or given.get("name") or given.keys() >= _WHOLE_SHEET:
+        return usual if given is None else given
+    sheet = usual.model_dump(by_alias=True) if isinstance(usual, Gpu) else usual
+    changes = {key: value for key, value in given.items() if value is not None}
+    return (sheet if isinstance(sheet, dict) else {"name": sheet}) | changes
 
 
 def resized(cluster: Cluster, devices: int) -> Cluster:

@@ -15,20 +15,35 @@ Overrides = Mapping[str, Any]
 _NAME_MAPS = ("vary", "plan", "workload.trip_counts", "workload.custom_calls")
 # A workload is one or the other.
 _REPLACES = {"workload.graph": "model", "workload.model": "graph"}
+# The key that a bare value gives, by its section.
+_SHORT_FOR = {"workload": "graph", "pipeline": "schedule", "measured": "step_time"}
+_SHORT_FOR |= dict.fromkeys(("gpu", "model", "optimizer"), "name")
+# Anywhere in these, a plugin's own included, a bare value is a name.
+_TAKE_PARAMETERS = ("scheduler", "estimator", "truth")
 
 
 def parse_overrides(assignments: Iterable[str] | None) -> dict[str, Any]:
     """The values of `--set` flags, read as YAML."""
-    overrides = {}
+    overrides: dict[str, Any] = {}
     for assignment in assignments or ():
         key, equals, text = assignment.partition("=")
         if not equals or not all(key.strip().split(".")):
             raise InputError(f'--set takes KEY=VALUE, as in cluster.gpu=b200, not "{assignment}".')
         try:
-            overrides[key.strip()] = parse_document(text).data
+            _add(overrides, key.strip(), parse_document(text).data)
         except InputError as error:
             raise InputError(f"--set {key}: {error.problem}") from None
     return overrides
+
+
+def _add(overrides: dict[str, Any], key: str, value: Any) -> None:
+    """A section goes before the earlier keys in it, unless it sets them again or is emptied."""
+    overrides.pop(key, None)
+    overrides[key] = value
+    for inner in [each for each in overrides if each.startswith(f"{key}.")]:
+        part = inner.removeprefix(f"{key}.").partition(".")[0]
+        if value is not None and not (isinstance(value, dict) and part in value):
+            overrides[inner] = overrides.pop(inner)
 
 
 def anchor_paths(value: Any) -> Any:
@@ -58,18 +73,26 @@ def apply_overrides(data: Mapping[str, Any], overrides: Overrides) -> dict[str, 
     for dotted, value in overrides.items():
         *sections, last = split_key(dotted)
         inner = result
-        for section in sections:
-            inner[section] = _as_mapping(inner.get(section), section)
+        for depth, section in enumerate(sections, 1):
+            inner[section] = _long_form(inner.get(section), tuple(sections[:depth]))
             inner = inner[section]
         inner.pop(_REPLACES.get(dotted, ""), None)
         inner[last] = value
     return result
 
 
-def _as_mapping(value: Any, section: str) -> dict[str, Any]:
-    """A section that is about to get a key. A bare name is short for `{name: ...}`."""
+def _long_form(value: Any, key: tuple[str, ...]) -> dict[str, Any]:
+    """A section that is about to get a key, with what its shorthand stood for."""
     if isinstance(value, pydantic.BaseModel):
         return value.model_dump(by_alias=True, exclude_unset=True)
     if value is None or isinstance(value, Mapping):
         return dict(value or {})
-    return {"graph" if section == "workload" else "name": value}
+    if key == ("workload", "overlap") and isinstance(value, bool):
+        from simulator.workloads.training.workload import Overlap
+
+        return dict(Overlap.expand(value))
+    if isinstance(value, list | tuple):
+        raise InputError("this is a list, so set it whole, as in KEY=[1, 2].", key=key)
+    if key[-1] not in _SHORT_FOR and key[0] not in _TAKE_PARAMETERS:
+        raise InputError(f"this is one value, {value!r:.40}, so no key can be set in it.", key=key)
+    return {_SHORT_FOR.get(key[-1], "name"): value}

@@ -17,7 +17,7 @@ from simulator.formats.traces import is_trace
 from simulator.formats.trainers import trainer_of
 from simulator.formats.xla_release import possible_releases
 from simulator.graph import Graph
-from simulator.hardware.cluster import Cluster
+from simulator.hardware.cluster import Cluster, with_gpu_named
 from simulator.scenario.overrides import Overrides, anchor_paths, apply_overrides, split_key
 from simulator.scenario.settings import Settings, one_line
 
@@ -73,6 +73,8 @@ class Scenario:
     ) -> Cluster:
         """The cluster. Where the scenario leaves its size open, it has `devices` GPUs."""
         keys = dict(defaults or {}) | self.settings.cluster
+        if defaults and "gpu" in defaults:
+            keys["gpu"] = with_gpu_named(keys["gpu"], defaults["gpu"])
         cluster = Cluster(**keys)
         if devices is None or cluster.devices == devices:
             return cluster

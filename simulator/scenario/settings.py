@@ -24,9 +24,10 @@ def _cluster_keys(data: Any) -> dict[str, Any]:
         return dict(data.model_dump(by_alias=True))
     if isinstance(data, str):
         raise InputError(f"a cluster takes keys, as in `cluster: {{gpu: {data[:40]}, nodes: 2}}`.")
-    if isinstance(data, dict) and isinstance(data.get("gpu"), dict) and "sms" not in data["gpu"]:
-        data = data | {"gpu": {"name": Cluster().gpu.name} | data["gpu"]}
     gpu = parse_spec(Cluster, Document(data)).gpu
+    if isinstance(data.get("gpu"), dict) and not data["gpu"].get("name"):
+        # They may be changes to a trace's own GPU.
+        gpu = data["gpu"]
     return {key: gpu if key == "gpu" else each for key, each in data.items() if each is not None}
 
 

@@ -214,7 +214,7 @@ class Difference(InNotebook):
 def _keys_of(result: Result) -> dict[str, Any]:
     settings, graph = result.scenario.settings, result.timeline.schedule.graph
     keys = {name: getattr(settings, name) for name in type(settings).model_fields}
-    keys["cluster"] = {"gpu": result.timeline.cluster.gpu} | settings.cluster
+    keys["cluster"] = settings.cluster | {"gpu": result.timeline.cluster.gpu}
     flat = dict(_flatten(keys, ""))
     for key in [key for key in flat if key.startswith(("vary", "description", "plan."))]:
         del flat[key]

@@ -1,0 +1,80 @@
+"""A key set inside a shorthand means what it would in the long form."""
+
+import pytest
+
+import simulator as sim
+from simulator.base.errors import InputError
+from simulator.scenario.overrides import parse_overrides
+from simulator.scenario.scenario import load_scenario
+from tests.cli.helpers import lhsim
+from tests.shared import CASES
+
+JOB = CASES / "set-into-shorthand/ov.yaml"
+OFF = "{tp: true, dp: false, pp: false, ep: false}"
+
+
+def settings(*assignments):
+    return load_scenario(JOB, parse_overrides(assignments)).settings
+
+
+def test_one_overlap_can_be_switched_on_where_all_are_off():
+    def step_us(*flags):
+        return lhsim("run", JOB, "--json", *(f"--set={f}" for f in flags)).json["step_time_us"]
+
+    assert step_us("workload.overlap.tp=true") == step_us(f"workload.overlap={OFF}") != step_us()
+    assert step_us("cluster.gpu.sms=100") != step_us()
+
+
+@pytest.mark.parametrize(
+    ("section", "short", "key", "long"),
+    [
+        ("workload.overlap", "true", "dp=false", "{tp: true, dp: false, pp: true}"),
+        ("workload.pipeline", "gpipe", "layers=[32]", "{schedule: gpipe, layers: [32]}"),
+        ("workload.pipeline", "interleaved", "interleave=4", "{schedule: 1f1b, interleave: 4}"),
+        ("workload.pipeline", "interleaved", "schedule=gpipe", "gpipe"),
+        ("workload.optimizer", "muon", "moments=bf16", "{name: muon, moments: bf16}"),
+        ("workload.model", "qwen3-32b", "layers=2", "{name: qwen3-32b, layers: 2}"),
+        ("workload", "fsdp_layer", "trip_counts.a=2", "{graph: fsdp_layer, trip_counts: {a: 2}}"),
+        ("cluster.gpu", "b200", "sms=100", "{name: b200, sms: 100}"),
+        ("scheduler", "search", "seed=3", "{name: search, seed: 3}"),
+        ("measured", "2 s", "run.cluster.nodes=1", "{step_time: 2 s, run: {cluster: {nodes: 1}}}"),
+    ],
+)
+def test_a_shorthand_takes_a_key_whichever_comes_first(section, short, key, long):
+    flags = f"{section}={short}", f"{section}.{key}"
+    assert settings(*flags) == settings(*reversed(flags)) == settings(f"{section}={long}")
+
+
+def test_a_later_section_that_sets_the_same_key_wins():
+    assert settings("scheduler.seed=3", "scheduler={seed: 4}").scheduler.seed == 4
+
+
+def test_a_profile_named_by_its_file_takes_a_fallback(tmp_path):
+    (path := tmp_path / "p.pbtxt").write_text('costs { name: "other" cost_us: 5 }')
+    short = sim.run("fsdp_layer", {"truth": str(path), "truth.fallback": "ring"})
+    long = sim.run("fsdp_layer", {"truth": {"name": "profile", "file": path, "fallback": "ring"}})
+    assert short.step_time_us == long.step_time_us
+
+
+def test_a_gpus_key_changes_the_usual_gpu_where_none_is_named():
+    gpu = sim.run("fsdp_layer", {"cluster": {}, "cluster.gpu.sms": 100}).timeline.cluster.gpu
+    assert (gpu.name, gpu.sms) == ("h100-sxm", 100)
+    assert lhsim("cost", "all-reduce", "1MiB", "--set", "cluster.gpu.sms=100").code == 0
+
+
+def test_a_gpus_key_changes_the_gpu_that_a_trace_ran_on():
+    scenario = load_scenario("fsdp_layer", {"cluster": {}, "cluster.gpu.memory": "20 GiB"})
+    gpu = scenario.cluster_for(8, {"gpu": "a100-sxm-40"}).gpu
+    assert (gpu.name, gpu.memory_bytes) == ("a100-sxm-40", 20 << 30)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["workload.framework.year=3"], "workload.framework: this is one value, 'megatron'"),
+        (["workload.pipeline.layers=[32]", "workload.pipeline.layers.0=3"], "set it whole"),
+    ],
+)
+def test_what_has_no_keys_says_so(flags, message):
+    with pytest.raises(InputError, match=message):
+        settings(*flags)
