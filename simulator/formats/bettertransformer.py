@@ -11,7 +11,8 @@ from typing import NamedTuple
 from simulator.base.files import PathLike, read_text
 from simulator.formats.tables import Row, parse_table
 
-_REQUIRED = ("batch_size", "seq_len", "pad_percentage", "hf_time", "bt_time")
+_REQUIRED = ("batch_size", "seq_len", "pad_percentage")
+_TIMES = ("hf_time", "bt_time")
 _SUMMARIES = frozenset({"total", "sum", "mean", "average", "median"})
 
 
@@ -33,20 +34,27 @@ class EncoderTable(NamedTuple):
     # The lines above the header.
     title: str
     rows: list[EncoderTime]
+    notes: list[str]
 
 
 def read_encoder_table(path: PathLike) -> EncoderTable:
     text = read_text(path)
     table = parse_table(text, path, _REQUIRED)
+    in_ms = [name for name in _TIMES if table.find(f"{name}_ms")]
+    if lacking := [name for name in _TIMES if name not in in_ms and name not in table.columns]:
+        raise table.error(f"the table lacks the column {lacking[0]}. Add it.")
+    if len(in_ms) == 1:
+        raise table.error("only one of hf_time and bt_time has a unit. Give both theirs.")
     rows = [row for row in table.rows if _SUMMARIES.isdisjoint(map(str.lower, row.cells))]
     if not rows:
         raise table.error("the table has a header but no measurements.")
     whole = 1 if any(0 < row.number("pad_percentage") < 1 for row in rows) else 100
     title = " ".join(text.split("\n")[: table.header_line - 1])
-    return EncoderTable(title, [_time(row, whole) for row in rows])
+    times = [_time(row, whole, "ms" if in_ms else "") for row in rows]
+    return EncoderTable(title, times, table.unread_notes("speedup"))
 
 
-def _time(row: Row, whole: int) -> EncoderTime:
+def _time(row: Row, whole: int, unit: str) -> EncoderTime:
     padding = row.number("pad_percentage") / whole
     if not 0 <= padding < 1:
         raise row.error("pad_percentage", "give all rows as shares below 1, or all in percent.")
@@ -55,7 +63,9 @@ def _time(row: Row, whole: int) -> EncoderTime:
         row.integer("batch_size", least=1),
         row.integer("seq_len", least=1),
         padding,
-        row.positive("hf_time"),
-        row.positive("bt_time"),
-        *map(row.text, ("gpu", "model", "unit")),
+        row.positive(f"hf_time_{unit}" if unit else "hf_time"),
+        row.positive(f"bt_time_{unit}" if unit else "bt_time"),
+        row.text("gpu"),
+        row.text("model"),
+        unit or row.text("unit"),
     )

@@ -41,18 +41,23 @@ _KEYS = {
 _REQUIRED = ("benchmark", "scenario", "accelerator")
 
 
-def read_submissions(path: PathLike) -> list[Submission]:
+def read_submissions(path: PathLike, notes: list[str] | None = None) -> list[Submission]:
+    """`notes` gets what there is to say of a table's other columns."""
     text = read_text(path)
     if not text.lstrip().startswith(("[", "{", "```", "//")):
-        return [
+        table = parse_table(text, path, (*_REQUIRED, "accelerators"))
+        submissions = [
             Submission(
                 **{name: row.text(name) for name in _KEYS}
                 | {"id": row.text("id") or f"line {row.line}"},
                 accelerators=row.integer("accelerators", least=1),
                 result=None if row.optional_number("result") is None else row.positive("result"),
             )
-            for row in parse_table(text, path, (*_REQUIRED, "accelerators")).rows
+            for row in table.rows
         ]
+        if notes is not None:
+            notes += table.unread_notes()
+        return submissions
     document = parse_document(text, Path(path))
     records = document.data if isinstance(document.data, list) else [document.data]
     if not records:
@@ -81,9 +86,11 @@ def _submission(record: Any, index: int) -> Submission:
         (_number(record, "system.accelerator.count_per_node") or 0)
         * (_number(record, "system.number_of_nodes") or 1)
     )
-    result = _number(record, "metrics.result") or (
-        (_number(record, "metrics.result_per_accelerator") or 0) * count
-    )
+    result = _number(record, "metrics.result")
+    if result == 0:
+        problem = "no system ran at a rate of 0. Leave it out to ask for a prediction alone."
+        raise InputError(problem, key=("metrics.result",))
+    result = result or (_number(record, "metrics.result_per_accelerator") or 0) * count
     return Submission(**texts, accelerators=int(count), result=result or None)
 
 

@@ -4,22 +4,25 @@
     for row in table.rows:
         row.text("gpu"), row.number("step_time_s"), row.optional_integer("nodes")
 
-Columns go by plain names: "Step time (s)" is `step_time_s`. A faulty cell raises an error with
-its file, line and column.
+Columns go by plain names: "Step time (s)" is `step_time_s`, and "Step time (ms)" is converted to
+it. A faulty cell raises an error with its file, line and column.
 """
 
 import csv
 import io
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from simulator.base import limits
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike, read_text
-from simulator.base.text import without_colours
+from simulator.base.text import some_of, without_colours
+from simulator.formats.column_units import plain_name, unit_of
 
 _DELIMITERS = ",;\t|"
 # Titles and notes above the header take no more lines than this.
@@ -36,24 +39,58 @@ _GROUPED = {
 }
 _WITH_UNIT = re.compile(r"(.*\d)\s*([^\W\d]+)")
 _LARGEST = 1e24
+_MOST_NAMED = 24
 _UNIT = re.compile(r"[(\[]?([nuµμm]?s|sec|[kmgt]?i?b(/s|ps)?|bytes|elements|%)[)\]]?", re.I)
 _TOTALS = frozenset(["total", "totals", "subtotal", "grand total", "average"])
 
 
-def plain_name(header: str) -> str:
-    """ "Time (µs)" → time_us."""
-    header = header.lower().replace("µ", "u").replace("μ", "u")
-    return re.sub(r"[\W_]+", "_", header).strip("_")
+class _Column(NamedTuple):
+    position: int
+    header: str
+    # From the header's unit to the one that was asked for.
+    factor: float
 
 
 @dataclass(frozen=True)
 class Table:
     path: PathLike
     header_line: int
-    # The position of each column, by its plain name.
-    columns: dict[str, int]
+    # As written, since only its case tells GB/s from Gb/s.
+    headers: list[str]
     records: list[tuple[int, list[str]]] = field(repr=False)
     delimiter: str = ","
+    # By each name that a reader has asked for.
+    _asked: dict[str, _Column | None] = field(default_factory=dict, repr=False, compare=False)
+
+    @cached_property
+    def columns(self) -> dict[str, int]:
+        """The position of each, by its plain name."""
+        return {name: at for at, name in enumerate(map(plain_name, self.headers)) if name}
+
+    def find(self, name: str) -> _Column | None:
+        """The column of that name, or else the same in another unit. It then counts as read."""
+        if name not in self._asked:
+            self._asked[name] = self._find(name)
+        return self._asked[name]
+
+    def _find(self, name: str) -> _Column | None:
+        if (own := _standing_for(name, self.columns)) is None:
+            return None
+        header = self.headers[self.columns[own]]
+        has, wanted = unit_of(header), unit_of(name)
+        if not (has and wanted and wanted.scale):
+            return _Column(self.columns[own], header, 1.0)
+        if has.scale is None:
+            problem = f'is "{header}" in bits or in bytes? Write its unit as Gbps or as GBps.'
+            raise self.error(problem)
+        return _Column(self.columns[own], header, has.scale / wanted.scale)
+
+    def unread_notes(self, *known: str) -> list[str]:
+        """Once the rows are read: what to say of the other columns, but for those `known`."""
+        read = {each.position for each in self._asked.values() if each}
+        aside = {_standing_for(name, self.columns) for name in known}
+        unread = [name for name, at in self.columns.items() if at not in read and name not in aside]
+        return [f"Columns not read: {some_of(unread, _MOST_NAMED)}."] * bool(unread)
 
     @property
     def rows(self) -> list["Row"]:
@@ -90,21 +127,25 @@ class Row:
     cells: list[str]
 
     def text(self, column: str) -> str:
-        index = self.table.columns.get(column)
-        return self.cells[index] if index is not None and index < len(self.cells) else ""
+        found = self.table.find(column)
+        return self.cells[found.position] if found and found.position < len(self.cells) else ""
 
     def is_empty(self, column: str) -> bool:
         return self.text(column).lower() in _EMPTY
 
     def error(self, column: str, problem: str) -> InputError:
-        return InputError(problem, self.table.path, self.line, (column,) if column else ())
+        name = _standing_for(column, self.table.columns) or column
+        return InputError(problem, self.table.path, self.line, (name,) if name else ())
 
     def optional_number(self, column: str) -> float | None:
+        if (found := self.table.find(column)) is None:
+            return None
         cell = self.text(column)
         # "7.2 s" under step_time_s.
         parts = _WITH_UNIT.fullmatch(cell[:99]) if cell[-1:].isalpha() else None
-        repeats_unit = parts and column.endswith(f"_{plain_name(parts[2])}")
-        return self._number(column, parts[1] if parts and repeats_unit else cell)
+        repeats_unit = parts and _is_in(found.header, parts[2])
+        number = self._number(column, parts[1] if parts and repeats_unit else cell)
+        return number and number * found.factor
 
     def quantity(self, column: str) -> tuple[float, str] | None:
         """The number and the unit of a cell that has both, such as "1,5 ms"."""
@@ -167,6 +208,23 @@ class Row:
         return _FLAGS.get(cell)
 
 
+def _standing_for(wanted: str, names: Collection[str]) -> str | None:
+    if wanted in names:
+        return wanted
+    if unit := unit_of(wanted):
+        return next(
+            (n for n in names if (its := unit_of(n)) and its.quantity == unit.quantity), None
+        )
+    return None
+
+
+def _is_in(header: str, unit: str) -> bool:
+    has, said = unit_of(header), unit_of(f"cell ({unit})")
+    if has and said:
+        return (has.quantity[1], has.scale) == (said.quantity[1], said.scale)
+    return plain_name(header).endswith(f"_{plain_name(unit)}")
+
+
 def _read_number(cell: str, decimal_mark: str) -> float | None:
     if not _NUMBER.fullmatch(cell) or decimal_mark == ",":
         cell = re.sub(r"(?<=\d)[\s'\u2019_](?=\d{3}(?!\d))", "", cell.replace("−", "-").lstrip("'"))
@@ -191,20 +249,20 @@ def read_table(path: PathLike, required: Wanted = ()) -> Table:
 def parse_table(text: str, path: PathLike, required: Wanted = ()) -> Table:
     check_lines(text, path)
     lines = without_colours(text).split("\n", _HEADER_WITHIN)
-    number, delimiter, names = _find_header(lines[:_HEADER_WITHIN], path, required)
+    number, delimiter, _ = _find_header(lines[:_HEADER_WITHIN], path, required)
     if text.count(delimiter) > limits.MAX_TABLE_CELLS:
         problem = f"the table is over the limit of {limits.MAX_TABLE_CELLS:,} cells. Split it."
         raise InputError(problem, path)
-    if len(lines) > number and (joined := _with_units(names, lines[number], delimiter, required)):
-        names, lines[number] = joined, ""
-    columns = {name: index for index, name in enumerate(names) if name}
-    if len(columns) < sum(map(bool, names)):
-        twice = next(name for name in columns if names.count(name) > 1)
+    headers = _split(lines[number - 1], delimiter)
+    if len(lines) > number and (joined := _with_units(headers, lines[number], delimiter, required)):
+        headers, lines[number] = joined, ""
+    names = list(map(plain_name, headers))
+    if twice := next((name for name, n in Counter(names).items() if name and n > 1), None):
         raise InputError(f'the column "{twice}" appears twice. Keep one.', path, number)
     records = list(_records("\n".join(lines[number:]), delimiter, names, path, number))
     if not records:
         raise InputError("the table has a header but no rows.", path, number)
-    return Table(path, number, columns, records, delimiter)
+    return Table(path, number, headers, records, delimiter)
 
 
 def check_lines(text: str, path: PathLike) -> None:
@@ -214,20 +272,24 @@ def check_lines(text: str, path: PathLike) -> None:
         raise InputError(problem, path)
 
 
-def _with_units(names: list[str], line: str, delimiter: str, required: Wanted) -> list[str] | None:
-    """The names with the units that the line below them gives. None if it is no such line."""
+def _with_units(
+    headers: list[str], line: str, delimiter: str, required: Wanted
+) -> list[str] | None:
+    """The headers with the units that the line below them gives. None if it is no such line."""
     cells = [cell.strip() for cell in _split(line[:_LONGEST_HEADER], delimiter)]
     cells = ["" if cell.lower() in _EMPTY else cell for cell in cells]
     if not any(cells) or not all(_UNIT.fullmatch(cell) for cell in cells if cell):
         return None
-    joined = list(names)
-    for index, (name, unit) in enumerate(zip(names, map(plain_name, cells), strict=False)):
-        if not unit or name.endswith(("bytes" if unit == "b" else f"_{unit}", f"_{unit}")):
+    joined = list(headers)
+    for index, (header, cell) in enumerate(zip(headers, cells, strict=False)):
+        name, unit = plain_name(header), plain_name(cell)
+        if not unit or _is_in(header, cell) or (unit == "b" and name.endswith("bytes")):
             continue
         # Where the name is fixed or has another unit, the line stays a row, and is refused as one.
-        if not callable(required) or _UNIT.fullmatch(name.rpartition("_")[2]):
+        is_fixed = not callable(required) and name in required
+        if is_fixed or _UNIT.fullmatch(name.rpartition("_")[2]):
             return None
-        joined[index] = f"{name}_{unit}"
+        joined[index] = f"{header} {cell}"
     return joined
 
 
@@ -259,7 +321,11 @@ def _split(line: str, delimiter: str) -> list[str]:
 def _find_header(lines: list[str], path: PathLike, required: Wanted) -> tuple[int, str, list[str]]:
     """The first line with the columns wanted or, if none are, the first with the most names."""
     wanted = () if callable(required) else required
-    fits = required if callable(required) else lambda names: wanted and set(wanted) <= set(names)
+
+    def lacking(names: Collection[str]) -> list[str]:
+        return [name for name in wanted if not _standing_for(name, names)]
+
+    fits = required if callable(required) else lambda names: wanted and not lacking(names)
     candidates = []
     for candidate in _candidates(lines):
         if fits(candidate[2]):
@@ -267,10 +333,8 @@ def _find_header(lines: list[str], path: PathLike, required: Wanted) -> tuple[in
         candidates.append(candidate)
     if not candidates:
         raise InputError("the file is empty, or has no header.", path)
-    best = max(
-        candidates, key=lambda c: (len({*wanted} & {*c[2]}), sum(n[:1].isalpha() for n in c[2]))
-    )
-    if missing := [name for name in wanted if name not in best[2]]:
+    best = max(candidates, key=lambda c: (-len(lacking(c[2])), sum(n[:1].isalpha() for n in c[2])))
+    if missing := lacking(best[2]):
         found = ", ".join(filter(None, best[2]))[:200]
         problem = f"the table lacks the column{'s' * (len(missing) > 1)} {', '.join(missing)}."
         raise InputError(f"{problem} Its header reads: {found}.", path, best[0])

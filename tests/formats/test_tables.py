@@ -80,3 +80,37 @@ def test_a_table_past_a_limit_is_refused(monkeypatch, limit, what):
     monkeypatch.setattr(limits, f"MAX_TABLE_{limit}", 10)
     with pytest.raises(InputError, match=f"over the limit of 10 {what}"):
         parse_table("name,bytes,time_us\n" + "a,1,2\n" * 11, "t.csv", WANTED)
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "column", "value"),
+    [
+        ("nic_gbps", "400", "nic_gbps", 400),
+        ("NIC_GBPS", "400", "nic_gbps", 400),
+        ("nic_GBps", "50", "nic_gbps", 400),
+        ("nic_GBps", "50 GBps", "nic_gbps", 400),
+        ("NIC bandwidth (GB/s)", "50", "nic_gbps", 400),
+        ("NIC [Gb/s]", "400", "nic_gbps", 400),
+        ("nic (Gbit/s)", "400", "nic_gbps", 400),
+        ("nic_mbps", "400000", "nic_gbps", 400),
+        ("nic\n,(GB/s)", "50", "nic_gbps", 400),
+        ("step_time_ms", "1500", "step_time_s", 1.5),
+        ("Step time in seconds", "1.5 s", "step_time_us", 1.5e6),
+        ("Peak memory (MiB)", "512", "peak_memory_gib", 0.5),
+        ("memory_gb", "2", "memory_bytes", 2e9),
+    ],
+)
+def test_a_column_is_converted_from_the_unit_in_its_header(header, cell, column, value):
+    required = ["name"] if "\n" in header else [column]
+    table = parse_table(f"name,{header}\n1,{cell}\n", "t.csv", required)
+    assert table.rows[0].number(column) == pytest.approx(value)
+    assert table.unread_notes() == ["Columns not read: name."]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("nic_gb_per_s\n1,50", "in bits or in bytes"), ("nic_gbps\n1,50 GBps", "not a number")],
+)
+def test_bits_never_pass_for_bytes(text, message):
+    with pytest.raises(InputError, match=message):
+        parse_table(f"name,{text}", "t.csv").rows[0].number("nic_gbps")

@@ -59,8 +59,8 @@ class Settings:
         racks = math.ceil(time.ranks / _RACK_GPUS)
         found = {
             "nvlink_domain": per_node * math.ceil(nodes / racks) if in_racks else per_node,
-            "nics_per_node": time.nics_per_node,
-            "nic_bandwidth": time.nic_gbps and f"{time.nic_gbps} Gb/s",
+            "nics_per_node": time.nics_per_node or None,
+            "nic_bandwidth": f"{time.nic_gbps} Gb/s" if time.nic_gbps else None,
             "transport": next((part for part in fabric if part in get_args(Transport)), None),
         }
         keys = found | stated | {"gpu": gpu, "nodes": nodes, "gpus_per_node": per_node}
@@ -69,6 +69,10 @@ class Settings:
             keys["nics_per_node"] = min(whole.nics_per_node, per_node * nearest)
         cluster = Cluster(**keys)
         if time.ranks > cluster.nvlink_domain:
+            for column, key in (("nics_per_node", "nics_per_node"), ("nic_gbps", "nic_bandwidth")):
+                if getattr(time, column) == 0 and key not in stated:
+                    problem = "it is 0, but this group crosses nodes. Leave it empty if unknown."
+                    raise InputError(problem, key=(column,))
             defaults = {
                 "nics_per_node": "nics_per_node: one for each GPU",
                 "nic_bandwidth": f"nic_gbps: {cluster.nic_bytes_per_s * 8e-9:g}",

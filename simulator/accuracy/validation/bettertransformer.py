@@ -113,7 +113,7 @@ def read_trials(
     for path in paths:
         table = read_encoder_table(path)
         usual, notes = _usual(table, Path(path), given)
-        warnings += notes
+        warnings += [*notes, *(f"{Path(path).name}: {note}" for note in table.notes)]
         for row in table.rows:
             try:
                 trials.append(_trial(row, usual, given))

@@ -23,6 +23,7 @@ from simulator.formats.measurements.collective_table import (
     is_collective_table,
     read_collective_rows,
 )
+from simulator.formats.measurements.plain_table import is_header
 from simulator.formats.measurements.reader import read_measurements
 from simulator.formats.measurements.records import Answers, CollectiveTime
 from simulator.formats.tables import has_header, parse_table
@@ -76,7 +77,9 @@ def _read(path: PathLike) -> tuple[list[CollectiveTime], list[str]]:
     """Only in our own format may a row lack its time, and ask for a prediction alone."""
     text = "" if read_bytes(path).startswith(parquet.MAGIC) else read_text(path)
     if has_header(text, is_collective_table):
-        return read_collective_rows(parse_table(text, path, COLUMNS)), []
+        table = parse_table(text, path, COLUMNS)
+        if table.find("time_us") or not is_header(table.columns):
+            return read_collective_rows(table), table.unread_notes()
     found = read_measurements(path, Answers())
     times = [each for each in found.collectives if not each.rooted]
     if not times:

@@ -25,11 +25,7 @@ from simulator.scenario.stages import Stages
 BUNDLED_RUNS = bundled_path("models/steps/runs.csv")
 # XLA's own order. A program without such a row has its first as the baseline.
 _DEFAULT_ORDER = "lhs_sol"
-_STEP_COLUMNS = {
-    f"{name}_{unit}": in_us
-    for name in ("step", "step_time")
-    for unit, in_us in (("us", 1.0), ("ms", 1e3), ("s", 1e6))
-}
+_STEP_COLUMNS = ("step_us", "step_time_us")
 
 
 class Run(NamedTuple):
@@ -52,9 +48,9 @@ class Run(NamedTuple):
 def read_runs(path: PathLike) -> list[Run]:
     runs: dict[tuple[str, str], Run] = {}
     table = read_table(path, required=("module",))
-    step = next((name for name in _STEP_COLUMNS if name in table.columns), None)
+    step = next(filter(table.find, _STEP_COLUMNS), None)
     if step is None:
-        raise table.error(f"the table lacks a step time. Add one of {', '.join(_STEP_COLUMNS)}.")
+        raise table.error("the table lacks a step time. Add step_us, step_ms or step_s.")
     for row in table.rows:
         module = Path(path).parent / row.text("module")
         if row.is_empty("module") or not module.exists():
@@ -65,7 +61,7 @@ def read_runs(path: PathLike) -> list[Run]:
         program, order = (
             "" if row.is_empty(column) else row.text(column) for column in ("program", "order")
         )
-        step_us = row.positive(step) * _STEP_COLUMNS[step]
+        step_us = row.positive(step)
         run = Run(program or row.text("module"), order, module, step_us, row)
         if runs.setdefault(run[:2], run) is not run:
             raise row.error("order", f'"{run.program}" has this order twice. Name each one apart.')
@@ -115,7 +111,7 @@ def validate_gpu(file: PathLike | None = None, overrides: Overrides | None = Non
             ("watts", "watts", result.mean_watts),
             ("memory_bytes", "memory", result.peak_memory_bytes),
         ):
-            measured = run.row.optional_number(key)
+            measured = None if run.row.is_empty(key) else run.row.positive(key)
             extra |= {f"predicted_{key}": predicted, f"measured_{key}": measured}
             extra[f"{name}_error"] = predicted / measured - 1 if predicted and measured else None
         group = "one GPU" if result.timeline.cluster.devices == 1 else "many GPUs"
@@ -124,7 +120,9 @@ def validate_gpu(file: PathLike | None = None, overrides: Overrides | None = Non
         warnings += [f"{name}: {each}" for each in result.warnings]
     if any(not run.row.is_empty("wire") for run in runs):
         warnings.insert(0, "Runs that name a wire ran as rank 0 on one GPU, over an emulated wire.")
-    if file is None:
+    if file is not None:
+        warnings += runs[0].row.table.unread_notes("wire")
+    else:
         warnings.insert(
             0, "The constants were fitted to these runs; docs/gpu.md has held-out errors."
         )

@@ -64,7 +64,8 @@ class _Suite(Validation):
 
 
 def validate_mlperf(path: PathLike | None = None) -> Validation:
-    submissions = read_submissions(path or bundled_path(BUNDLED))
+    warnings: list[str] = []
+    submissions = read_submissions(path or bundled_path(BUNDLED), warnings)
     cases, skipped = sort_into_cases(submissions)
     predictor, predicted = Predictor(), {}
     for case, rows in cases.items():
@@ -89,7 +90,7 @@ def validate_mlperf(path: PathLike | None = None) -> Validation:
         "skipped": dict(skipped.most_common()),
     }
     tables = [_medians_table(medians), _summary_table(summary)] if medians else []
-    warnings = [f"Skipped {counted(n, 'row')}: {reason}." for reason, n in skipped.most_common()]
+    warnings += [f"Skipped {counted(n, 'row')}: {reason}." for reason, n in skipped.most_common()]
     warnings += [
         f"Round {version} is not known, so it takes the settings and the software of "
         f"{nearest_round(version)}."

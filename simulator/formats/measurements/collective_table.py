@@ -7,6 +7,8 @@ from simulator.formats.measurements.records import CollectiveTime, backend_of, p
 from simulator.formats.tables import Row, Table
 
 COLUMNS = ("collective", "bytes")
+RANKS: tuple[str, ...] = ("group_size", "ranks", "nranks", "n_ranks", "num_ranks", "num_gpus")
+RANKS += ("ngpus", "n_gpus", "gpus", "gpu_count", "num_devices", "world_size")
 _NODES = ("nodes", "num_nodes", "nnodes", "n_nodes")
 
 
@@ -32,14 +34,15 @@ def on_its_cluster(row: Row, time: CollectiveTime) -> CollectiveTime:
     """With all that the row says of the machine. `time.ranks` serves if it names no group."""
     nodes = row.optional_integer(next((name for name in _NODES if row.text(name)), "nodes"), 1)
     per_node = row.optional_integer("gpus_per_node", 1)
-    ranks = row.optional_integer("group_size", 1) or time.ranks or (nodes or 1) * (per_node or 0)
+    group = next((name for name in RANKS if row.text(name)), "group_size")
+    ranks = row.optional_integer(group, 1) or time.ranks or (nodes or 1) * (per_node or 0)
     if not ranks:
         raise row.error("group_size", "give it, or `nodes` and `gpus_per_node`.")
     if nodes and nodes > ranks:
         raise row.error("nodes", f"a group of {ranks:,} cannot span {nodes:,} nodes.")
     if nodes and per_node and ranks > nodes * per_node:
-        raise row.error("group_size", f"{ranks:,} ranks are more than {nodes:,} × {per_node} GPUs.")
-    nic_gbps = row.optional_number("nic_gbps") or None
+        raise row.error(group, f"{ranks:,} ranks are more than {nodes:,} × {per_node} GPUs.")
+    nic_gbps = row.optional_number("nic_gbps")
     if nic_gbps and not 0.01 <= nic_gbps <= 1e5:
         raise row.error("nic_gbps", f"no NIC runs at {nic_gbps:g} Gbit/s. Check its unit.")
     return time._replace(
@@ -47,7 +50,7 @@ def on_its_cluster(row: Row, time: CollectiveTime) -> CollectiveTime:
         nodes=nodes or (-(-ranks // per_node) if per_node else None),
         gpu=row.text("gpu") or row.text("device"),
         backend=backend_of(row.text("library") or row.text("backend")) or time.backend,
-        nics_per_node=row.optional_integer("nics_per_node") or None,
+        nics_per_node=row.optional_integer("nics_per_node"),
         nic_gbps=nic_gbps,
         fabric=row.text("fabric").lower(),
         source=row.text("source"),

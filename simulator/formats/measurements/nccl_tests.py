@@ -8,14 +8,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike
-from simulator.base.text import without_colours
+from simulator.base.text import some_of, without_colours
+from simulator.base.units import parse_us
 from simulator.formats.measurements.records import (
     Answers,
     CollectiveTime,
@@ -33,6 +34,8 @@ _RANK = re.compile(
     r"Rank\s+(\d{1,7})(?:\s+Group\s+(\d{1,7}))?\s+Pid\s+\d+\s+on\s+(\S+)\s+device\s+(\d+)\s+\[(.*?)\](.*)"
 )
 _HEADER = re.compile(r"\bsize\s+count\s+type\b")
+_UNITS = re.compile(r"\(B\) \(elements\).*?\(([num]?s)\)")
+_FIGURES, _CHECKS = ("time", "algbw", "busbw"), ("#wrong", "error")
 _NAME = re.compile(
     r"\b(all_?reduce|all_?gather|reduce_?scatter|alltoallv?|sendrecv|broadcast"
     r"|reduce|scatter|gather|hypercube)_perf"
@@ -55,18 +58,53 @@ class _Row(NamedTuple):
     algbw: float
     busbw: float
     # Whether the results out of place were checked, and those in place.
-    checked: tuple[bool, bool]
+    # The second is None where the row does not show it.
+    checked: tuple[bool, bool | None]
+
+
+class _Layout(NamedTuple):
+    """Where each figure stands among the words that follow a row's type and reduction."""
+
+    root: int | None
+    # Out of place: the time, algbw and busbw.
+    figures: tuple[int, ...]
+    # The count of wrong results: out of place, then in place.
+    checks: tuple[int, ...]
+
+    @classmethod
+    def of(cls, names: Sequence[str]) -> "_Layout | None":
+        if not all(name in names for name in _FIGURES):
+            return None
+        root = names.index("root") if "root" in names else None
+        checks = tuple(place for place, name in enumerate(names) if name in _CHECKS)
+        return cls(root, tuple(map(names.index, _FIGURES)), checks)
+
+    @classmethod
+    def guessed(cls, words: Sequence[str]) -> "_Layout":
+        """For rows that were pasted without their header. Their two halves are equally wide."""
+        start = int(words[:1] == ["-1"] or (len(words) >= 9 and len(words) % 2 == 1))
+        half = max(sum(":" not in w and w.count("-") < 2 for w in words[start:]) // 2, 4)
+        figures = start, start + 1, start + 2
+        return cls(0 if start else None, figures, (start + 3, start + half + 3))
 
 
 @dataclass
 class _Run:
     name: str = ""
+    # The test itself printed that name. One in an echoed command may be another run's.
+    is_named: bool = False
     header: str = ""
+    unit_us: float = 1.0
     # The host, the device's number and its PCI address, for each rank of the first group.
     hosts: dict[int, tuple[str, ...]] = field(default_factory=dict)
     is_split: bool = False
     gpu: str = ""
     rows: list[_Row] = field(default_factory=list)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those after a row's type and reduction."""
+        return [name for name in _HEADER.split(self.header)[-1].split() if name != "redop"]
 
 
 def is_nccl_tests_log(text: str) -> bool:
@@ -78,7 +116,7 @@ def read_nccl_tests(text: str, path: PathLike, answers: Answers) -> Measurements
     for number, line in _lines(text):
         reader.read(number, line)
     reader.abandon_row()
-    if any("cputime" in run.header for run in reader.runs):
+    if any("cputime" in run.columns and "time" not in run.columns for run in reader.runs):
         raise InputError("this log has the host's times, not the GPUs'. Run it without -C.", path)
     fabric = next((name for name, sign in _FABRICS.items() if re.search(sign, text)), "")
     times: list[CollectiveTime] = []
@@ -86,6 +124,9 @@ def read_nccl_tests(text: str, path: PathLike, answers: Answers) -> Measurements
     if reader.damaged:
         first, count = reader.damaged[0], len(reader.damaged)
         notes.append(f"{count} cut or garbled row(s) were left out, the first on line {first}.")
+    columns = dict.fromkeys(name for run in reader.runs for name in run.columns)
+    if unread := [name for name in columns if name not in (*_FIGURES, *_CHECKS, "root")]:
+        notes.append(f"Columns not read: {some_of(unread, 12)}.")
     for run in filter(lambda run: run.rows, reader.runs):
         ranks, nodes = _size_of(run, path, answers)
         name = _name_of(run, ranks, path, answers, notes)
@@ -139,9 +180,12 @@ class _Reader:
             last = self.runs[-1]
             run = self._fresh()
             run.header, run.hosts, run.gpu, run.is_split = line, last.hosts, last.gpu, last.is_split
+        elif units := _UNITS.search(line):
+            self.runs[-1].unit_us = parse_us(f"1 {units[1]}")
         elif name := _NAME.search(line):
             if "concluded" not in line:
-                self._fresh().name = name[1].replace("_", "")
+                run = self._fresh()
+                run.name, run.is_named = name[1].replace("_", ""), "test starting" in line
         elif "nThread" in line:
             self._fresh().hosts = {}
         elif start := _START.search(line):
@@ -160,20 +204,22 @@ class _Reader:
         number, start, words = self._open
         words += figures.split()
         run = self.runs[-1]
-        has_root = "root" in run.header if run.header else words[:1] == ["-1"] or len(words) == 9
-        own = words[has_root:]
-        if len(own) < 3 or not all(map(_FIGURE.fullmatch, own[:3])):
-            del words[has_root:]
+        layout = _Layout.of(run.columns) or _Layout.guessed(words)
+        own = [words[place] for place in layout.figures if place < len(words)]
+        if len(own) < 3 or not all(map(_FIGURE.fullmatch, own)):
+            del words[min(layout.figures) :]
             return
         self._open = None
-        size_bytes, (time_us, algbw, busbw) = int(start[1]), map(float, own[:3])
+        size_bytes, time_us = int(start[1]), float(own[0]) * run.unit_us
+        algbw, busbw = map(float, own[1:])
         if not size_bytes:
             return
         if not 0 < time_us < 1e12 or abs(size_bytes / time_us / 1e3 - algbw) > 0.05 * algbw + 0.011:
             self.damaged.append(number)
             return
-        checked = own[3:4] not in ([], ["N/A"]), own[7:8] != ["N/A"]
-        rooted = has_root and words[0].isdecimal()
+        shown = [words[place] != "N/A" for place in layout.checks if place < len(words)]
+        checked = shown[:1] == [True], shown[1] if len(shown) > 1 else None
+        rooted = layout.root is not None and "".join(words[layout.root :][:1]).isdecimal()
         reduces = start[2] not in (None, "none")
         run.rows.append(_Row(number, size_bytes, reduces, rooted, time_us, algbw, busbw, checked))
 
@@ -202,9 +248,13 @@ def _nodes(places: Collection[tuple[str, ...]]) -> int:
 def _name_of(run: _Run, ranks: int, path: PathLike, answers: Answers, notes: list[str]) -> str:
     """The log's word for it, the user's, the one test that fits its columns, or the file's name."""
     fitting = _fitting(run, ranks)
-    if run.name in fitting or (run.name and not fitting) or run.name in ("alltoallv", "hypercube"):
-        return run.name
     line = run.rows[0].line
+    is_named = run.is_named or run.name in (*fitting, "alltoallv", "hypercube")
+    if is_named or (run.name and not fitting):
+        said = re.sub(r"[^a-z]|perf$", "", (answers.collective or run.name).lower())
+        if said != run.name and not _is_kind(run.name, answers.collective or said):
+            notes.append(f"The run from line {line} is {run.name}, whatever --collective says.")
+        return run.name
     if answers.collective:
         said = re.sub(r"[^a-z]|perf$", "", answers.collective.lower())
         same = [name for name in fitting if name == said or _is_kind(name, answers.collective)]
@@ -234,7 +284,7 @@ def _fitting(run: _Run, ranks: int) -> list[str]:
     # The last row may be cut within a figure.
     row, share = max(run.rows[:-1] or run.rows, key=lambda row: row.algbw), (ranks - 1) / ranks
     # Those made of sends have no in-place form, and say so where results are checked.
-    in_place = [row.checked[1]] if row.checked[0] else [True, False]
+    in_place = [row.checked[1]] if row.checked[0] and row.checked[1] is not None else [True, False]
     tests = {
         "allreduce": (2 * share, True, False, True),
         "reducescatter": (share, True, False, True),

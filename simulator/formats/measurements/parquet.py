@@ -3,7 +3,7 @@
 from simulator.base import limits
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike
-from simulator.formats.tables import Table, plain_name
+from simulator.formats.tables import Table
 
 MAGIC = b"PAR1"
 
@@ -28,7 +28,7 @@ def parse_parquet(data: bytes, path: PathLike) -> Table:
             raise InputError(f"the table is over the limit of {most}. Split it.", path)
         content = file.read(use_threads=False)
         columns = [column.to_pylist() for column in content.columns]
-        names = [plain_name(name) for name in content.column_names]
+        names = list(content.column_names)
     except InputError:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError):
@@ -36,4 +36,4 @@ def parse_parquet(data: bytes, path: PathLike) -> Table:
     rows = (
         ["" if cell is None else str(cell) for cell in row] for row in zip(*columns, strict=True)
     )
-    return Table(path, 0, {name: at for at, name in enumerate(names)}, list(enumerate(rows, 1)))
+    return Table(path, 0, names, list(enumerate(rows, 1)))

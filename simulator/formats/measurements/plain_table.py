@@ -11,7 +11,8 @@ from dataclasses import replace
 
 from simulator.base.errors import InputError
 from simulator.base.units import parse_bytes, parse_us
-from simulator.formats.measurements.collective_table import on_its_cluster
+from simulator.formats.column_units import TIME_UNITS
+from simulator.formats.measurements.collective_table import RANKS, on_its_cluster
 from simulator.formats.measurements.records import (
     Answers,
     CollectiveTime,
@@ -35,20 +36,11 @@ _SIZE = re.compile(
 )
 _RATES = ("throughput_bytes_per_s", "flops_per_s")
 _KIND = ("collective", "collective_type", "coll", "op_name", "op", "operation", "kind")
-_RANKS: tuple[str, ...] = (
-    "group_size",
-    "ranks",
-    "nranks",
-    "n_ranks",
-    "num_ranks",
-    "num_gpus",
-    "ngpus",
-    "n_gpus",
-)
-_RANKS += ("gpus", "gpu_count", "num_devices", "world_size")
 _DTYPE = ("dtype", "dtypes", "gemm_dtype", "nccl_dtype", "allreduce_dtype", "type", "precision")
-_LONG_UNITS = {"usec": "us", "msec": "ms", "sec": "s", "secs": "s", "seconds": "s", "nbytes": "b"}
-_LONG_UNITS |= {"microseconds": "us", "milliseconds": "ms", "nanoseconds": "ns"}
+# time_min is the least of several times, and not in minutes.
+_LONG_UNITS = TIME_UNITS | {"nbytes": "b", "min": "?"}
+# These say what was timed, and nothing that lhsim could use.
+_OF_AICONFIGURATOR = ("framework", "version", "op_name", "kernel_source")
 # XLA's tables were measured on one node of this many GPUs.
 _XLA_GPUS = 8
 
@@ -74,17 +66,23 @@ def read_plain_table(table: Table, answers: Answers) -> Measurements:
         answers = answers._replace(time_unit="ms", size_unit="elements")
     name = "aiconfigurator" if is_aiconfigurator else "table"
     read = _matmuls if set("mnk") <= table.columns.keys() else _collectives
-    timed = _only_timed(table)
+    timed = _only_timed(table, _time_column(table))
     found = read(timed, answers, name)
     if untimed := len(table.records) - len(timed.records):
         found.notes.append(f"{untimed:,} row(s) without a time were left out.")
+    found.notes.extend(table.unread_notes(*_OF_AICONFIGURATOR if is_aiconfigurator else ()))
     return found
 
 
-def _only_timed(table: Table) -> Table:
+def _time_column(table: Table) -> str:
+    if any(map(_TIME.fullmatch, table.columns)):
+        return _quantity(table, _TIME, None, parse_us)[0]
+    return _first(table, _RATES)
+
+
+def _only_timed(table: Table, column: str) -> Table:
     """A run that failed leaves its time empty."""
-    columns = [name for name in table.columns if _TIME.fullmatch(name) or name in _RATES]
-    rows = [row for row in table.rows if not all(map(row.is_empty, columns))]
+    rows = [row for row in table.rows if not row.is_empty(column)]
     return replace(table, records=[(row.line, row.cells) for row in rows])
 
 
@@ -164,7 +162,7 @@ def _element_bytes(name: str) -> float:
 def _collectives(table: Table, answers: Answers, name: str) -> Measurements:
     size_of, time_of = _size_reader(table, answers), _time_reader(table, answers)
     is_custom = "allreduce_dtype" in table.columns
-    kinds, counts = _first(table, _KIND), _first(table, _RANKS)
+    kinds, counts = _first(table, _KIND), _first(table, RANKS)
     said = answers.collective or ("all-reduce" if is_custom else "")
     if not (kinds or said):
         raise table.error("which collective is this? Add a column `collective`, or --collective.")
@@ -174,6 +172,8 @@ def _collectives(table: Table, answers: Answers, name: str) -> Measurements:
     eager = [row for row in table.rows if is_custom and "eager" in row.text("backend")]
     if eager:
         found.notes.append(f"{len(eager):,} rows timed outside a CUDA graph were left out.")
+    if empty := sum(not round(size_of(row)) for row in table.rows):
+        found.notes.append(f"{empty:,} row(s) of 0 bytes were left out.")
     for row in table.rows:
         size_bytes = round(size_of(row))
         if not 0 <= size_bytes <= 2**50:

@@ -1,6 +1,7 @@
 import io
 import json
 import random
+import re
 
 import pytest
 
@@ -9,7 +10,7 @@ from simulator.formats.measurements.reader import read_measurements
 from simulator.formats.measurements.records import Answers
 from simulator.graph import Matmul
 from tests.formats.measurements.samples import AICONFIGURATOR, XLA_TABLE, nccl_log, usual_us
-from tests.shared import shared
+from tests.shared import CASES, shared
 
 
 @pytest.fixture
@@ -253,3 +254,41 @@ def test_a_table_reads_under_the_names_that_scripts_give_it(read, text):
     (row,) = read(text).collectives
     assert (row.kind, row.ranks, row.nodes, row.size_bytes) == ("all-reduce", 16, 4, 64 << 20)
     assert row.time_us == pytest.approx(470)
+
+
+PER_ITERATION = (CASES / "nccl-per-iteration/nccl_per_iteration.log").read_text()
+
+
+@pytest.mark.parametrize("without", ["nothing", "test starting", "#"])
+def test_further_columns_do_not_turn_an_all_to_all_into_an_all_gather(read, without):
+    log = "\n".join(line for line in PER_ITERATION.splitlines() if without not in line)
+    found = read(log, ranks=8)
+    assert figures(found)[-1] == ("all-to-all", 1 << 30, 2837.64, 8)
+    assert ("Columns not read: i_min, i_max, i_p99, i_cv%." in found.notes) == (without != "#")
+
+
+def test_a_logs_figures_are_found_by_its_header_and_read_in_its_unit(read):
+    log = nccl_log()
+    moved = re.sub(r" -1 (\S+)", lambda time: f" -1 RING {float(time[1]) / 1000}", log)
+    moved = moved.replace(" root ", " root algo ").replace(
+        "#wrong\n", "#wrong\n(B) (elements) (ms)\n"
+    )
+    assert figures(read(moved)) == figures(read(log))
+
+
+def test_the_name_that_a_test_prints_outweighs_its_columns_and_the_flag(read):
+    log = "# Collective test starting: alltoall_perf\n" + nccl_log(factor=15 / 16, redop="none")
+    found = read(log, collective="all-gather")
+    assert found.collectives[0].kind == "all-to-all"
+    assert "whatever --collective says" in found.notes[0]
+
+
+def test_columns_that_are_not_read_are_named(read):
+    found = read(
+        "op,ranks,bytes,time_min,time_us,p99_us,rails\nall-reduce,8,64,1,5,9,2\nbcast,8,0,1,5,9,2"
+    )
+    assert figures(found) == [("all-reduce", 64, 5.0, 8)]
+    assert found.notes == [
+        "1 row(s) of 0 bytes were left out.",
+        "Columns not read: time_min, p99_us, rails.",
+    ]
