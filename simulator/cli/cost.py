@@ -13,7 +13,11 @@ def cost(
         ),
     ],
     size: Annotated[
-        str, typer.Argument(metavar="SIZE", help="As nccl-tests counts it, such as 64MiB.")
+        str,
+        typer.Argument(
+            metavar="SIZE",
+            help="Such as 64MiB: the whole buffer and not a shard, as in nccl-tests.",
+        ),
     ],
     group_size: Annotated[
         int | None,
@@ -44,3 +48,4 @@ def cost(
     else:
         text.print_tables(result.tables())
         text.print_warnings(result.warnings)
+    output.warn_of_environment(result.cluster)

@@ -1,10 +1,13 @@
 """An answer, in the forms that the flags ask for."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from simulator.hardware.cluster import Cluster
+from simulator.hardware.nccl import VARIABLES
 from simulator.reports.answer import Answer
 from simulator.views.text import print_markdown, print_tables, print_warnings
 
@@ -31,6 +34,15 @@ def report(
     else:
         (print_markdown if markdown else print_tables)(answer.tables())
         print_warnings(answer.warnings)
+
+
+def warn_of_environment(cluster: Cluster) -> None:
+    """Apart from the result, which is the same in any environment."""
+    if cluster.nccl.is_usual and (names := [name for name in VARIABLES if os.environ.get(name)]):
+        given = " ".join(f"{name}=${name}" for name in names)
+        print_warnings(
+            [f'NCCL\'s variables are not read from here. Add --set "cluster.nccl={given}".']
+        )
 
 
 def print_json(result: Mapping[str, Any]) -> None:

@@ -32,3 +32,4 @@ def run(
     if schedule:
         result.write_schedule(schedule)
     output.report(result, as_json, html, plot)
+    output.warn_of_environment(result.timeline.cluster)

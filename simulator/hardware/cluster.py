@@ -10,6 +10,7 @@ from simulator.base.errors import InputError
 from simulator.base.spec import BytesPerSecond, Count, Microseconds, Spec, as_input_error
 from simulator.graph import Groups
 from simulator.hardware.gpu import Gpu
+from simulator.hardware.nccl import Nccl
 from simulator.hardware.placement import Placement, crosses, place
 
 Transport = Literal["infiniband", "roce", "efa", "slingshot", "tcpxo"]
@@ -50,6 +51,7 @@ class Cluster(Spec):
     nvlink_latency_us: Microseconds = Field(3.4, alias="nvlink_latency")
     pcie_latency_us: Microseconds = Field(5.7, alias="pcie_latency")
     nic_latency_us: Microseconds = Field(14.0, alias="nic_latency")
+    nccl: Nccl = Field(default_factory=Nccl)
 
     def __init__(self, /, **settings: Any) -> None:
         try:

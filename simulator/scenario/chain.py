@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from simulator.costs.registry import is_bundled
+from simulator.costs.registry import is_bundled, load_cost_model
 from simulator.execution.timeline import Timeline
 from simulator.scenario.measured_step import adjusted
+from simulator.scenario.network import nccl_notes, network_figures
 from simulator.scenario.result import Result
 from simulator.scenario.scenario import Scenario
 from simulator.scenario.stages import Job, Stages
@@ -26,6 +27,11 @@ def result_of(scenario: Scenario, stages: Stages) -> Result:
     notes = [*job.built.notes, *_remarks(scenario, timeline)]
     if adjustment:
         figures, notes = [*figures, *adjustment.figures()], [*notes, *adjustment.notes()]
+    if job.cluster.nodes > 1 or job.cluster.nccl.model_fields_set:
+        truth = stages.once("truth", (settings.truth,), lambda: load_cost_model(settings.truth))
+        stated = {*settings.cluster, *getattr(settings.workload, "measured_on", ())}
+        figures = [*figures, *network_figures(job.cluster, stated, truth)]
+        notes += nccl_notes(job.graph, job.cluster, truth)
     bound_us = stages.lower_bound_us(job.graph, timeline.prices, streams)
     memory = stages.memory(timeline.schedule)
     result = Result(scenario, timeline, memory, bound_us, tuple(figures), tuple(notes), stages)

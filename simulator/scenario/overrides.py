@@ -16,7 +16,7 @@ _NAME_MAPS = ("vary", "plan", "workload.trip_counts", "workload.custom_calls")
 # A workload is one or the other.
 _REPLACES = {"workload.graph": "model", "workload.model": "graph"}
 # The key that a bare value gives, by its section.
-_SHORT_FOR = {"workload": "graph", "pipeline": "schedule", "measured": "step_time"}
+_SHORT_FOR = {"workload": "graph", "pipeline": "schedule", "measured": "step_time", "nccl": "env"}
 _SHORT_FOR |= dict.fromkeys(("gpu", "model", "optimizer"), "name")
 # Anywhere in these, a plugin's own included, a bare value is a name.
 _TAKE_PARAMETERS = ("scheduler", "estimator", "truth")
@@ -91,7 +91,7 @@ def _long_form(value: Any, key: tuple[str, ...]) -> dict[str, Any]:
         from simulator.workloads.training.workload import Overlap
 
         return dict(Overlap.expand(value))
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and key[-1] != "nccl":
         raise InputError("this is a list, so set it whole, as in KEY=[1, 2].", key=key)
     if key[-1] not in _SHORT_FOR and key[0] not in _TAKE_PARAMETERS:
         raise InputError(f"this is one value, {value!r:.40}, so no key can be set in it.", key=key)

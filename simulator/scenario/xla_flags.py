@@ -24,6 +24,7 @@ from simulator.formats.pgle import SUFFIXES as PROFILE_SUFFIXES
 from simulator.formats.shell_flags import flag_words
 from simulator.formats.xla_release import load_release, release_names
 from simulator.graph import CollectiveKind
+from simulator.hardware import nccl
 
 _SCHEDULER = "xla_gpu_enable_latency_hiding_scheduler"
 _ESTIMATOR = "xla_gpu_enable_analytical_sol_latency_estimator"
@@ -32,6 +33,7 @@ _COSTLY = "xla_gpu_enable_approx_costly_collectives"
 _PROFILE = "xla_gpu_pgle_profile_file_or_directory_path"
 _SYNCHRONOUS = "xla_gpu_disable_async_collectives"
 _START_EARLY = "xla_gpu_experimental_collective_start_as_early_as_possible"
+_CHANNELS = "xla_gpu_nccl_collective_max_nchannels"
 _COUNTS = {
     "xla_gpu_experimental_parallel_collective_overlap_limit": "scheduler.overlap_limit",
     "xla_gpu_experimental_parallel_async_compute_limit": "scheduler.async_compute_limit",
@@ -101,6 +103,7 @@ def read_xla_flags(text: str, releases: Sequence[str] = ()) -> XlaFlags:
     reader = _Reader({name: "true" if value is None else value for name, value, _ in usable})
     reader.read_scheduler(load_release(followed).flag_turns_scheduler_off)
     reader.read_estimator()
+    reader.read_channels()
     last = {flag.name: index for index, flag in enumerate(flags) if flag not in refused}
     report = []
     for index, flag in enumerate(flags):
@@ -113,7 +116,20 @@ def read_xla_flags(text: str, releases: Sequence[str] = ()) -> XlaFlags:
             if lacking := [r for r in releases if flag.name not in load_release(r).flag_types]:
                 why += f"; JAX {' and '.join(lacking)} would abort on it"
         report.append(FlagReport(flag.written, status, why))
-    return XlaFlags(reader.settings, tuple(report))
+    variables = nccl.variables_in(text)
+    report += (_nccl_report(name, value) for name, value in variables.items())
+    keys = {f"cluster.nccl.{key}": value for key, value in nccl.keys_of(variables).items()}
+    return XlaFlags(reader.settings | keys, tuple(report))
+
+
+def _nccl_report(name: str, value: str) -> FlagReport:
+    """People paste NCCL's variables along with XLA's."""
+    written = f"{name}={value}"
+    for key, setting in nccl.keys_of({name: value}).items():
+        return FlagReport(written, Status.APPLIED, f"cluster.nccl.{key} = {setting}")
+    if nccl.is_unmodelled(name):
+        return FlagReport(written, Status.UNKNOWN, "lhsim does not model this setting of NCCL")
+    return FlagReport(written, Status.NO_EFFECT, "it changes no collective's time")
 
 
 def _flag(word: str) -> _Flag:
@@ -132,7 +148,7 @@ def _refusal(flag: _Flag, releases: Sequence[str]) -> tuple[Status, str] | None:
     if not kinds:
         return Status.ABORTS, _why_unknown(flag.name, releases)
     if "$" in (flag.value or ""):
-        is_applied = flag.name in _COUNTS or _classify(flag.name)[0] is Status.UNKNOWN
+        is_applied = flag.name in (*_COUNTS, _CHANNELS) or _classify(flag.name)[0] is Status.UNKNOWN
         why = "its value is a variable that is not set here"
         return (Status.UNKNOWN, why) if is_applied else None
     pattern, wanted = _VALUES[kinds[-1]]
@@ -197,6 +213,14 @@ class _Reader:
         else:
             why = "XLA ignores values of 0 or less" if self._s_curve else "its estimator is off"
             self.verdicts[_OPTIONS] = Status.NO_EFFECT, why
+
+    def read_channels(self) -> None:
+        """XLA passes the count to NCCL as a communicator's most CTAs."""
+        count = _whole_number(f"--{_CHANNELS}", self._values.get(_CHANNELS, "0"))
+        if count > 0:
+            self._apply(_CHANNELS, {"cluster.nccl.max_ctas": min(count, nccl.MOST_CHANNELS)})
+        else:
+            self.verdicts[_CHANNELS] = Status.NO_EFFECT, "it leaves the count to NCCL"
 
     def _apply(self, flag: str, settings: dict[str, Any]) -> None:
         if flag in self._values:

@@ -1,7 +1,7 @@
 """One collective under each cost model.
 
-cost model        time   bus GB/s   why
-ring          2.94 ms       42.8   ring: 30 × (14 µs + 4.0 MiB at 50 GB/s) over nic
+cost model       time   alg GB/s   bus GB/s   why
+ring          2.94 ms       22.8       42.8   ring: 30 × (14 µs + 4.0 MiB at 50 GB/s) over nic
 """
 
 import re
@@ -13,6 +13,7 @@ from simulator.base.documents import Document
 from simulator.base.errors import InputError, unknown
 from simulator.base.spec import Spec, parse_spec
 from simulator.base.units import format_bytes, format_us, parse_bytes
+from simulator.costs.hardware import Hardware
 from simulator.costs.model import Cost
 from simulator.costs.prices import price_graph
 from simulator.costs.registry import CostModelLike, cost_model_names, load_cost_model
@@ -22,7 +23,16 @@ from simulator.graph import Collective, CollectiveKind
 from simulator.graph.builder import GraphBuilder, groups_for
 from simulator.hardware.cluster import Cluster
 from simulator.reports.tables import Table
+from simulator.scenario.network import nccl_notes, network_figures
 from simulator.scenario.overrides import Overrides, apply_overrides
+from simulator.workloads.workload import Figure
+
+_SHARDED = {
+    CollectiveKind.ALL_GATHER: "the whole output, and each GPU gives a shard of {}",
+    CollectiveKind.REDUCE_SCATTER: "the whole input, and each GPU gets a shard of {}",
+    CollectiveKind.ALL_TO_ALL: "each GPU's whole buffer, with a shard of {} for each rank",
+    CollectiveKind.RAGGED_ALL_TO_ALL: "each GPU's whole buffer, with a mean shard of {}",
+}
 
 
 class _Settings(Spec):
@@ -41,6 +51,17 @@ class CollectiveCosts:
     # Each cost model's name and price.
     rows: tuple[tuple[str, Cost], ...]
     warnings: tuple[str, ...]
+    # The network and NCCL's settings.
+    figures: tuple[Figure, ...] = ()
+
+    @property
+    def shard_bytes(self) -> int | None:
+        """One rank's part, where the size is that of the whole."""
+        is_whole = self.collective.kind in _SHARDED
+        return -(-self.collective.buffer_bytes // self.group_size) if is_whole else None
+
+    def algorithm_bytes_per_s(self, cost: Cost) -> float | None:
+        return self.collective.buffer_bytes / cost.time_us * 1e6 if cost.time_us else None
 
     def bus_bytes_per_s(self, cost: Cost) -> float | None:
         """As nccl-tests defines it, so that it compares with a link's rate."""
@@ -55,6 +76,7 @@ class CollectiveCosts:
             {
                 "cost_model": name,
                 "time_us": cost.time_us,
+                "algorithm_bytes_per_s": self.algorithm_bytes_per_s(cost),
                 "bus_bytes_per_s": self.bus_bytes_per_s(cost),
                 "why": cost.why,
                 "guessed": cost.guessed,
@@ -64,7 +86,10 @@ class CollectiveCosts:
         return {
             "kind": str(self.collective.kind),
             "size_bytes": self.collective.buffer_bytes,
+            "size_is": self._size_is(),
+            "shard_bytes": self.shard_bytes,
             "group_size": self.group_size,
+            **{figure.key: figure.value for figure in self.figures},
             "rows": rows,
             "warnings": list(self.warnings),
         }
@@ -75,13 +100,24 @@ class CollectiveCosts:
             (
                 name,
                 format_us(cost.time_us),
+                f"{(self.algorithm_bytes_per_s(cost) or 0) / 1e9:,.1f}",
                 f"{(self.bus_bytes_per_s(cost) or 0) / 1e9:,.1f}",
                 cost.why + " (a guess)" * cost.guessed,
             )
             for name, cost in self.rows
         ]
         title = f"{what} among {self.group_size:,} GPUs of {self.cluster}"
-        return [Table(title, ("cost model", "time", "bus GB/s", "why"), rows, ends_in_text=True)]
+        lines = [f"The size is {self._size_is()}."]
+        lines += [
+            f"{each.label}: {each.text.replace('; ', ' ', 1).strip()}." for each in self.figures
+        ]
+        header = "cost model", "time", "alg GB/s", "bus GB/s", "why"
+        return [Table(title, header, rows, caption="\n".join(lines), ends_in_text=True)]
+
+    def _size_is(self) -> str:
+        if self.shard_bytes is None:
+            return "each GPU's whole buffer"
+        return _SHARDED[self.collective.kind].format(format_bytes(self.shard_bytes))
 
 
 def price_collective(
@@ -110,7 +146,10 @@ def price_collective(
     prices = [price_graph(graph, cluster, model) for model in _models(cost_models, settings)]
     rows = tuple((each.model, each.costs[graph.entry.name][0]) for each in prices)
     notes = tuple(dict.fromkeys(note for each in prices for note in each.notes))
-    return CollectiveCosts(collective, ranks, cluster, rows, notes)
+    notes += tuple(nccl_notes(graph, cluster, Hardware()))
+    stated = apply_overrides({"cluster": {}}, overrides or {})["cluster"]
+    figures = network_figures(cluster, stated if isinstance(stated, Mapping) else (), Hardware())
+    return CollectiveCosts(collective, ranks, cluster, rows, notes, tuple(figures))
 
 
 def _collective_kind(name: str) -> CollectiveKind:

@@ -40,7 +40,7 @@ def test_the_table_gives_every_model_with_bus_bandwidth(capsys):
     table = printed(capsys, "all-reduce", "64MiB", "--group-size=16")
     rows = {line.split()[0]: line.split() for line in table.splitlines()}
     assert {"ring", "xla", "hardware", "approximate"} <= rows.keys()
-    assert rows["approximate"][1:4] == ["5.00", "ms", f"{2 * 15 / 16 * 2**26 / 5e6:.1f}"]
+    assert rows["approximate"][1:5] == ["5.00", "ms", "13.4", f"{2 * 15 / 16 * 2**26 / 5e6:.1f}"]
 
 
 def test_the_cluster_grows_to_hold_the_group_unless_its_size_is_given():
@@ -75,3 +75,12 @@ def test_a_parameter_changes_only_the_models_that_take_it():
 def test_bad_input_gets_a_clear_message(arguments, message):
     with pytest.raises(InputError, match=message):
         price_collective(*arguments)
+
+
+def test_it_says_what_the_size_is_and_gives_both_bandwidths():
+    gather = price_collective("all-gather", "64MiB", 16, ["hardware"]).to_dict()
+    assert (gather["shard_bytes"], "whole output" in gather["size_is"]) == (4 << 20, True)
+    (row,) = gather["rows"]
+    assert row["algorithm_bytes_per_s"] == pytest.approx((64 << 20) / row["time_us"] * 1e6)
+    assert row["bus_bytes_per_s"] == pytest.approx(row["algorithm_bytes_per_s"] * 15 / 16)
+    assert price_collective("all-reduce", "64MiB").to_dict()["shard_bytes"] is None

@@ -71,7 +71,7 @@ def fit_paths(
         for index, (_, case, points) in enumerate(series):
             tuning = tunings[case.family, case.transport]
             if (index, tuning) not in known:
-                routes = tuning.routes(case.kind, case.backend, case.span)
+                routes = case.routes(tuning)
                 known[index, tuning] = [
                     math.log(min([route.time_us(size) for route in routes]) / time_us)
                     for size, time_us in points
@@ -115,7 +115,7 @@ def fit_nic_rate(
         errors = []
         for _, case, points in (on_nics(each, values["rate"]) for each in series):
             tuning = Tuning.of(data, case.family, case.transport)
-            routes = tuning.routes(case.kind, case.backend, case.span)
+            routes = case.routes(tuning)
             errors += [math.log(fastest(routes, size)[0] / time) for size, time in points[-3:]]
         return errors
 
@@ -154,5 +154,7 @@ def curve_keys(series: Series) -> dict[str, Any]:
     if span.at.domains > 1:
         keys |= {"domains": span.at.domains, "transport": case.transport}
         keys["nic_bandwidth_per_gpu"] = f"{span.nic_bytes_per_us / 1e3:g} GB/s"
+    if case.nccl:
+        keys["nccl"] = case.nccl.model_dump(exclude_defaults=True)
     times_us = [float(f"{time_us:.6g}") for time_us in never_falling(times)]
     return keys | {"size_bytes": list(sizes), "time_us": times_us}

@@ -23,6 +23,7 @@ from simulator.formats.measurements.records import (
     Measurements,
     parse_kind,
 )
+from simulator.hardware.nccl import VARIABLES
 
 _LONGEST_LINE = 1000
 _TYPE = r"(?:u?int\d{1,2}|half|float|double|bfloat16|b?f8e\dm\d|fp8_e\dm\d)"
@@ -44,6 +45,7 @@ _NOISE = re.compile(r"(\[[\d :.-]+\] )?[A-Za-z][\w.-]{0,99}:\d+:\d+ \[\d+\].*|NC
 # What mpirun, srun and kubectl put before a line.
 _LABEL = re.compile(r"\s*(\[[^\]]*\](<\w+>)?:?|\d+:|\d{4}-\d\d-\d\dT\S+)")
 _FIGURE = re.compile(r"-?\d{1,15}(\.\d*)?([eE][-+]?\d{1,2})?", re.ASCII)
+_SETTING = re.compile(rf"\b({'|'.join(VARIABLES)}) set by environment to (\S*[^\s.])")
 _FABRICS = {"efa": r"Provider is efa", "slingshot": r"Provider is cxi|FI_CXI_", "tcpxo": "FasTrak"}
 # A reduce is a broadcast run backwards; a scatter or a gather, one rank's part of an all-to-all.
 _PRICED_AS = {"reduce": "broadcast", "scatter": "alltoall", "gather": "alltoall"}
@@ -124,6 +126,11 @@ def read_nccl_tests(text: str, path: PathLike, answers: Answers) -> Measurements
     if reader.damaged:
         first, count = reader.damaged[0], len(reader.damaged)
         notes.append(f"{count} cut or garbled row(s) were left out, the first on line {first}.")
+    if settings := " ".join(sorted({"=".join(each) for each in _SETTING.findall(text)})):
+        notes.append(
+            f"It ran with {settings[:200]}. Unless --set cluster.nccl states that, its times pass "
+            "for those of NCCL's defaults."
+        )
     columns = dict.fromkeys(name for run in reader.runs for name in run.columns)
     if unread := [name for name in columns if name not in (*_FIGURES, *_CHECKS, "root")]:
         notes.append(f"Columns not read: {some_of(unread, 12)}.")

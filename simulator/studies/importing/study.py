@@ -8,11 +8,13 @@ from typing import Any
 
 import yaml
 
-from simulator.base.documents import parse_document
+from simulator.base.documents import Document, parse_document
 from simulator.base.errors import InputError
 from simulator.base.files import read_text
+from simulator.base.spec import parse_spec
 from simulator.base.text import printable
 from simulator.formats import trainers
+from simulator.hardware import nccl
 from simulator.hardware.cluster import Cluster
 from simulator.scenario.overrides import Overrides, anchor_paths, apply_overrides
 from simulator.scenario.scenario import load_scenario
@@ -67,6 +69,7 @@ def import_settings(path: Path, overrides: Overrides) -> Imported:
             _READERS[kind](source, text)
     except InputError as error:
         raise InputError(error.problem, path) from None
+    _read_nccl(source, text)
     data = apply_overrides(apply_overrides({"version": 1}, source.keys), overrides)
     for section in ("workload", "cluster"):
         if not isinstance(data.get(section, {}), dict):
@@ -79,6 +82,20 @@ def import_settings(path: Path, overrides: Overrides) -> Imported:
     data = {key: data[key] for key in dict.fromkeys(["version", "workload", *data])}
     notes = [*dict.fromkeys(source.notes), *_still_needed(data)]
     return Imported(kind, data, source.not_understood(), notes)
+
+
+def _read_nccl(source: Source, text: str) -> None:
+    """The variables that a launch script exports."""
+    for name, value in nccl.variables_in(text).items():
+        try:
+            keys = nccl.keys_of({name: value})
+            parse_spec(nccl.Nccl, Document(keys))
+        except InputError as error:
+            source.notes.append(f"{name} is left out: {error.problem}")
+            continue
+        source.keys |= {f"cluster.nccl.{key}": each for key, each in keys.items()}
+        if nccl.is_unmodelled(name):
+            source.notes.append(f"lhsim does not model {name}.")
 
 
 def _settings(kind: str, text: str, path: Path) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from simulator.costs.hardware.collectives.route import Route, Span
 from simulator.costs.hardware.collectives.tuning import Tuning, fastest
 from simulator.graph import CollectiveKind
 from simulator.hardware.cluster import Transport
+from simulator.hardware.nccl import Nccl
 from simulator.hardware.placement import Placement
 
 # Squared distances, where 1 is twice the ranks. The formulas alone count as a curve this far off.
@@ -42,6 +43,8 @@ class Curve(Spec):
     link_bytes_per_s: BytesPerSecond = Field(alias="link_bandwidth")
     nic_bytes_per_s: BytesPerSecond | None = Field(None, alias="nic_bandwidth_per_gpu")
     transport: Transport = "infiniband"
+    # The settings that it was measured under.
+    nccl: Nccl | None = None
     size_bytes: tuple[Annotated[int, Field(gt=0, le=2**60)], ...] = Field(min_length=1)
     time_us: tuple[Annotated[float, Field(ge=1e-6, le=1e15)], ...]
 
@@ -73,7 +76,7 @@ class Residual(NamedTuple):
 
     @classmethod
     def of(cls, curve: Curve, tuning: Tuning) -> "Residual":
-        routes = tuning.routes(curve.collective, curve.backend, curve.span)
+        routes = tuning.routes(curve.collective, curve.backend, curve.span, nccl=curve.nccl)
         points = zip(curve.size_bytes, curve.time_us, strict=True)
         logs = [math.log(time_us / fastest(routes, size)[0]) for size, time_us in points]
         return cls(curve.gpu, curve.span, list(map(math.log2, curve.size_bytes)), logs)

@@ -1,16 +1,24 @@
 """Sends and receives, and the all-to-alls that NCCL makes of them."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from simulator.costs.hardware.collectives.constants import LocalConstants, NetworkConstants
 from simulator.costs.hardware.collectives.nccl import local_bytes_per_us
-from simulator.costs.hardware.collectives.route import Route, Span, Traffic, network_us_per_byte
+from simulator.costs.hardware.collectives.route import (
+    SENDS,
+    Route,
+    Span,
+    Traffic,
+    network_us_per_byte,
+)
 
 _LOCAL_CHANNELS = 32
 # A message takes further channels only once each of its own would carry more than this.
 _CHANNEL_BYTES = 16 << 20
 # A communicator over more domains than this gives each peer one channel, not two.
 _TWO_CHANNEL_DOMAINS = 8
+_sends = partial(Route, algorithm=SENDS)
 
 
 def all_to_all_traffic(span: Span) -> Traffic:
@@ -41,8 +49,10 @@ def all_to_all_routes(span: Span, c: LocalConstants, net: NetworkConstants) -> I
     peers = max(span.per_domain - 1, 1)
     ll_rate = min(span.link_bytes_per_us * c.p2p_ll_efficiency * peers, rate * c.ll_efficiency)
     ll_us_per_byte = max(direct / ll_rate, nic_us / net.p2p_ll_share)
-    yield Route("sends, LL", c.p2p_start_us, ll_us, ll_us_per_byte, traffic, channels)
-    yield Route(
+    yield _sends(
+        "sends, LL", c.p2p_start_us, ll_us, ll_us_per_byte, traffic, channels, protocol="ll"
+    )
+    yield _sends(
         "sends, Simple",
         c.p2p_start_us + c.p2p_simple_start_us,
         simple_us,
@@ -64,20 +74,20 @@ def pair_routes(span: Span, c: LocalConstants, net: NetworkConstants) -> Iterato
             1 / (channels * net.net_channel_gb_per_s * max(1e3, span.nic_bytes_per_us / 50)),
         )
         hops_us = net.p2p_hops * net.hop_us * span.nic_latency
-        yield Route("send", c.p2p_start_us, hops_us, us_per_byte, traffic, channels)
+        yield _sends("send", c.p2p_start_us, hops_us, us_per_byte, traffic, channels)
         return
     link_rate = local_bytes_per_us(span, c) * c.p2p_efficiency
     channel_rate = c.p2p_channel_gb_per_s * 1e3
     channels = max(_LOCAL_CHANNELS // max(span.at.senders_per_node, 2), 1)
     hop_us = c.ll_hop_us * span.link_latency
     if span.link == "pcie":
-        yield Route("send", c.p2p_start_us, hop_us, 1 / link_rate, Traffic(1.0), 2)
+        yield _sends("send", c.p2p_start_us, hop_us, 1 / link_rate, Traffic(1.0), 2)
         return
     few_rate = min(channels * channel_rate, link_rate)
-    yield Route("send", c.p2p_start_us, hop_us, 1 / few_rate, Traffic(1.0), channels)
+    yield _sends("send", c.p2p_start_us, hop_us, 1 / few_rate, Traffic(1.0), channels)
     # More channels join as the message grows, so its time stays that of one full channel
     # until the link is the limit.
     full_us = _CHANNEL_BYTES / channel_rate
     all_rate = min(_LOCAL_CHANNELS * channel_rate, link_rate)
     name = "send on all channels"
-    yield Route(name, c.p2p_start_us, full_us, 1 / all_rate, Traffic(1.0), 24, overlap=8)
+    yield _sends(name, c.p2p_start_us, full_us, 1 / all_rate, Traffic(1.0), 24, overlap=8)

@@ -14,7 +14,8 @@ from simulator.costs.hardware.kernels.chip import blend
 from simulator.graph import CollectiveKind
 
 _LL128_PAYLOAD = 120 / 128
-_NVLS_FEWEST_GPUS = 5
+# In a domain: for NCCL to choose NVLS, and for it to run at all.
+_NVLS_FEWEST_GPUS, _NVLS_FEWEST_FORCED = 5, 3
 # Of the generations that have NVLS: inside one NVLink domain, and across several.
 _NVLS_CHANNELS = {"hopper": (16, 16), "blackwell": (24, 32)}
 # PAT moves its bytes at this share of a ring's rate, in NCCL's model.
@@ -122,6 +123,8 @@ def _ring(
         _channels(span),
         ramp_us=p.ramp_us if domains == 1 else 0.0,
         overlap=1.0 if domains == 1 else overlap,
+        algorithm="ring",
+        protocol=p.name.lower(),
     )
 
 
@@ -142,7 +145,8 @@ def _tree(span: Span, p: _Protocol, c: LocalConstants, net: NetworkConstants) ->
     )
     ramp_us = 0.0 if p.name == "LL" else net.tree_ramp_ratio * hops_us
     name = f"tree, {p.name}"
-    return Route(name, p.start_us, hops_us, us_per_byte, traffic, _channels(span), ramp_us)
+    route = Route(name, p.start_us, hops_us, us_per_byte, traffic, _channels(span), ramp_us)
+    return route._replace(algorithm="tree", protocol=p.name.lower())
 
 
 def _nvls(span: Span, c: LocalConstants, net: NetworkConstants, family: str) -> Route:
@@ -164,6 +168,7 @@ def _nvls(span: Span, c: LocalConstants, net: NetworkConstants, family: str) -> 
         traffic,
         _NVLS_CHANNELS[family][span.at.domains > 1],
         c.nvls_ramp_us + net.nvls_tree_ramp_ratio * net_us,
+        algorithm="nvlstree" if traffic.nic else "nvls",
     )
 
 
@@ -171,7 +176,8 @@ def _pat(span: Span, simple: _Protocol, ring: Route) -> Route:
     """Binomial trees, for one GPU a node: log n hops, though each rank's share is still posted."""
     ranks = span.at.ranks
     hops_us = math.log2(ranks) * simple.net_hop_us + (ranks - 1) * simple.post_us / 2
-    return ring._replace(name="PAT", hops_us=hops_us, us_per_byte=ring.us_per_byte / _PAT_SHARE)
+    us_per_byte = ring.us_per_byte / _PAT_SHARE
+    return ring._replace(name="PAT", algorithm="pat", hops_us=hops_us, us_per_byte=us_per_byte)
 
 
 def reducing_routes(
@@ -188,3 +194,15 @@ def reducing_routes(
         yield from (_tree(span, protocol, c, net) for protocol in protocols)
     if family in _NVLS_CHANNELS and span.link == "nvlink" and span.per_domain >= _NVLS_FEWEST_GPUS:
         yield _nvls(span, c, net, family)
+
+
+def forced_routes(
+    kind: CollectiveKind, span: Span, c: LocalConstants, net: NetworkConstants, family: str
+) -> Iterator[Route]:
+    """Those that run only if they are asked for, and so were never measured."""
+    if kind is CollectiveKind.ALL_REDUCE:
+        routes = [_tree(span, protocol, c, net) for protocol in _protocols(span, c, net)]
+        has_nvls = family in _NVLS_CHANNELS and span.link == "nvlink"
+        if has_nvls and span.per_domain >= _NVLS_FEWEST_FORCED:
+            routes.append(_nvls(span, c, net, family))
+        yield from (route._replace(guessed=True) for route in routes)

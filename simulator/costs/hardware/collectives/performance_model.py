@@ -9,6 +9,7 @@ from simulator.costs.hardware.collectives.curves import Corrected, Curve, Residu
 from simulator.costs.hardware.collectives.route import Route, Span
 from simulator.costs.hardware.collectives.tuning import Tuning, family_of, fastest
 from simulator.graph import CollectiveKind
+from simulator.hardware.nccl import Nccl
 from simulator.hardware.placement import Placement
 
 _SAME_CURVES = {
@@ -30,10 +31,15 @@ class Case(NamedTuple):
     generation: str
     transport: str
     top_k: int | None = None
+    # None under NCCL's defaults.
+    nccl: Nccl | None = None
 
     @property
     def family(self) -> str:
         return family_of(self.generation, self.span.link)
+
+    def routes(self, tuning: Tuning) -> list[Route]:
+        return tuning.routes(self.kind, self.backend, self.span, self.top_k, self.nccl)
 
     def takes(self, curve: Curve) -> bool:
         crosses = self.span.at.domains > 1
@@ -51,12 +57,16 @@ class Timer(NamedTuple):
     corrected: Corrected | None
     # The same collective inside one node, where this one cannot be faster than that.
     floor: "Timer | None" = None
+    # The same under NCCL's defaults. A route that NCCL passes over cannot beat those that it takes.
+    usual: "Timer | None" = None
 
     def time(self, size_bytes: float) -> tuple[float, Route]:
         time_us, route = fastest(self.routes, size_bytes)
         if self.floor:
             time_us = max(time_us, self.floor.time(size_bytes)[0])
-        return self.corrected.time_us(size_bytes) if self.corrected else time_us, route
+        if self.corrected:
+            time_us = self.corrected.time_us(size_bytes)
+        return max(time_us, self.usual.time(size_bytes)[0]) if self.usual else time_us, route
 
 
 class PerformanceModel:
@@ -89,10 +99,11 @@ class PerformanceModel:
             if len(self._timers) >= _MOST_KEPT:
                 self._timers.clear()
             tuning = Tuning.of(self.constants, case.family, case.transport)
-            routes = tuning.routes(case.kind, case.backend, case.span, case.top_k)
+            routes = case.routes(tuning)
             residuals = self.residuals(case)
             corrected = Corrected.of(routes, residuals, case.gpu, case.span) if residuals else None
-            self._timers[case] = Timer(tuning, routes, corrected, self._floor(case))
+            usual = self.timer(case._replace(nccl=None)) if case.nccl else None
+            self._timers[case] = Timer(tuning, routes, corrected, self._floor(case), usual)
         return self._timers[case]
 
     def _floor(self, case: Case) -> Timer | None:

@@ -29,7 +29,8 @@ def case_of(work: Collective, cluster: Cluster) -> Case:
     generation = stored.generation(cluster.gpu)
     backend = work.backend if work.kind in _BACKENDS.get(work.backend, ()) else ""
     transport = cluster.transport if span.at.domains > 1 else "infiniband"
-    return Case(work.kind, backend, span, cluster.gpu.name, generation, transport, work.top_k)
+    gpu, nccl = cluster.gpu.name, None if cluster.nccl.is_usual else cluster.nccl
+    return Case(work.kind, backend, span, gpu, generation, transport, work.top_k, nccl)
 
 
 class Collectives:
@@ -75,7 +76,7 @@ class Collectives:
             race_odds=self._race_odds if channels else 0.0,
             memory_joules=self._memory_watts * memory_share * time_us / 1e6,
         )
-        guessed = work.backend not in ("", "nccl", *_BACKENDS)
+        guessed = route.guessed or work.backend not in ("", "nccl", *_BACKENDS)
         guessed |= not (gpu.is_known_architecture or self._nccl.is_calibrated)
         where = span.link if span.at.domains == 1 else f"{span.at.domains} domains"
         return Cost(time_us, f"{route.name}: {span.at.ranks} ranks over {where}", demands, guessed)

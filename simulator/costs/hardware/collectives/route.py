@@ -51,6 +51,10 @@ def span_of(groups: Groups, cluster: Cluster) -> Span:
     )
 
 
+# The algorithm of NCCL's sends, and of the all-to-alls made of them.
+SENDS = "sends"
+
+
 class Traffic(NamedTuple):
     """The bytes that one GPU puts on each link, for each byte of the buffer."""
 
@@ -71,6 +75,11 @@ class Route(NamedTuple):
     channels: int
     ramp_us: float = 0.0
     overlap: float = 1.0
+    # As NCCL_ALGO and NCCL_PROTO name them. Another library's kernel has no algorithm.
+    algorithm: str = ""
+    protocol: str = "simple"
+    # No measurement stands behind it.
+    guessed: bool = False
 
     def time_us(self, size_bytes: float) -> float:
         wire_us = size_bytes * self.us_per_byte

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from simulator.costs.hardware.collectives.channels import on_its_channels
 from simulator.costs.hardware.collectives.constants import (
     DeepEpConstants,
     LocalConstants,
@@ -10,9 +11,10 @@ from simulator.costs.hardware.collectives.constants import (
 )
 from simulator.costs.hardware.collectives.custom import deepep_routes, one_shot_routes
 from simulator.costs.hardware.collectives.exchange import all_to_all_routes, pair_routes
-from simulator.costs.hardware.collectives.nccl import reducing_routes
+from simulator.costs.hardware.collectives.nccl import forced_routes, reducing_routes
 from simulator.costs.hardware.collectives.route import Route, Span
 from simulator.graph import CollectiveKind
+from simulator.hardware.nccl import Nccl
 
 FAMILIES = ("ampere", "hopper", "blackwell", "pcie")
 
@@ -36,7 +38,38 @@ class Tuning(NamedTuple):
         )
 
     def routes(
-        self, kind: CollectiveKind, backend: str, span: Span, top_k: int | None = None
+        self,
+        kind: CollectiveKind,
+        backend: str,
+        span: Span,
+        top_k: int | None = None,
+        nccl: Nccl | None = None,
+    ) -> list[Route]:
+        routes = self._usual_routes(kind, backend, span, top_k)
+        if nccl is None:
+            return routes
+        if any(route.algorithm == "ring" for route in routes):
+            rings = [each._replace(guessed=True) for each in routes if each.algorithm == "ring"]
+            rings = [ring for ring in rings if nccl.has_protocol(kind, ring.protocol)] or rings
+            others = [route for route in routes if not route.algorithm]
+            routes = (self.allowed(kind, span, nccl) or rings) + others
+        return [
+            on_its_channels(route, nccl, span, self.family, self.local, self.network)
+            for route in routes
+        ]
+
+    def allowed(self, kind: CollectiveKind, span: Span, nccl: Nccl) -> list[Route]:
+        """For a collective that is not made of sends. If nothing is allowed, a ring stands in."""
+        for routes_of in (reducing_routes, forced_routes):
+            routes = routes_of(kind, span, self.local, self.network, self.family)
+            if found := [
+                each for each in routes if nccl.allows(kind, each.algorithm, each.protocol)
+            ]:
+                return found
+        return []
+
+    def _usual_routes(
+        self, kind: CollectiveKind, backend: str, span: Span, top_k: int | None
     ) -> list[Route]:
         if kind.is_pairwise:
             return list(pair_routes(span, self.local, self.network))
