@@ -76,6 +76,8 @@ class Scenario:
         if defaults and "gpu" in defaults:
             keys["gpu"] = with_gpu_named(keys["gpu"], defaults["gpu"])
         cluster = Cluster(**keys)
+        if devices is None and not keys.keys() & {"nodes", "gpus_per_node"}:
+            devices = self.settings.workload.nodes_needed(cluster) * cluster.devices
         if devices is None or cluster.devices == devices:
             return cluster
         if "gpus_per_node" not in keys:

@@ -31,6 +31,10 @@ class Workload(Spec):
         """The GPUs that it needs, if its settings tell. A cluster's size defaults to this."""
         return None
 
+    def nodes_needed(self, node: Cluster) -> int:
+        """Of nodes like this one, where neither it nor the scenario gives a size."""
+        return 1
+
     def build(self, cluster: Cluster) -> Built:
         """Errors carry keys relative to `workload`."""
         raise NotImplementedError

@@ -218,3 +218,19 @@ def test_lengths_keep_their_mean_under_a_cap():
     drawn = Lengths(300, 1.0, 600).draw(730, random.Random(1))
     assert (len(drawn), max(drawn)) == (730, 600)
     assert statistics.fmean(drawn) == pytest.approx(300, rel=0.005)
+
+
+@pytest.mark.parametrize(
+    ("model", "mode", "gpu", "nodes"),
+    [
+        ("llama-3.1-8b", "decode", "h100-sxm", 1),
+        ("llama-3.1-405b", "decode", "h100-sxm", 2),
+        ("llama-3.1-405b", "serve", "a100-sxm-40", 4),
+        ("deepseek-v3", "prefill", "h100-sxm", 3),
+    ],
+)
+def test_a_cluster_without_a_size_grows_until_the_model_fits(model, mode, gpu, nodes):
+    keys = {"workload": {"model": model, "mode": mode, "global_batch": 8}, "cluster": {"gpu": gpu}}
+    result = sim.run(keys)
+    assert (result.timeline.cluster.nodes, result.fits) == (nodes, True)
+    assert sim.run(keys, {"cluster.nodes": 1}).fits == (nodes == 1)

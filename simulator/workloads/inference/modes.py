@@ -1,5 +1,6 @@
 """The `workload` section for each mode of inference. docs/inference.md describes the keys."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -9,7 +10,7 @@ from simulator.base.spec import Count, Microseconds
 from simulator.base.text import counted
 from simulator.base.units import format_bytes
 from simulator.graph import Launcher
-from simulator.hardware.cluster import Cluster
+from simulator.hardware.cluster import Cluster, resized
 from simulator.workloads.architecture import Architecture
 from simulator.workloads.inference.encoder import Encoder
 from simulator.workloads.inference.layers import Batch
@@ -82,6 +83,23 @@ class Decoder(Inference):
         is_given = "precision" in self.model_fields_set
         return self.precision if is_given else self.model.stored_precision or self.precision
 
+    def nodes_needed(self, node: Cluster) -> int:
+        """The fewest that hold a replica. Where no pipeline does, one, and a warning follows."""
+        if self.parallel or not self.model.causal:
+            return 1
+        types = Types.on(node.gpu, self.weights_precision, self.kv_precision)
+        whole_bytes = Replica(self.model, Parallel(), types).weight_bytes(0)
+        fewest = math.ceil(whole_bytes / (_WEIGHTS_SHARE * node.gpu.memory_bytes * node.devices))
+        for nodes in range(fewest, min(fewest * node.devices, self.model.layers) + 1):
+            cluster = resized(node, nodes * node.devices)
+            if self._fits_well(self._usual_plan(cluster, types), cluster, types):
+                return nodes
+        return 1
+
+    def _fits_well(self, plan: Parallel, cluster: Cluster, types: Types) -> bool:
+        needed_bytes = max(map(Replica(self.model, plan, types).weight_bytes, range(plan.pp)))
+        return needed_bytes <= _WEIGHTS_SHARE * cluster.gpu.memory_bytes
+
     def replica(self, cluster: Cluster, beams: int = 1) -> Replica:
         types = Types.on(cluster.gpu, self.weights_precision, self.kv_precision)
         plan = (self.parallel or self._usual_plan(cluster, types)).filled(cluster.devices)
@@ -116,8 +134,7 @@ class Decoder(Inference):
             if size // tp > model.layers:
                 continue
             plan = Parallel(tp=tp, pp=size // tp)
-            needed_bytes = max(map(Replica(model, plan, types).weight_bytes, range(plan.pp)))
-            if needed_bytes <= _WEIGHTS_SHARE * cluster.gpu.memory_bytes:
+            if self._fits_well(plan, cluster, types):
                 break
         return plan
 
