@@ -4,6 +4,7 @@ description: At a fixed batch, how far does FSDP scale Llama 3.1 8B before the n
 workload:
   model: llama-3.1-8b
   framework: torch
+  compile: true
   seq_len: 2048
   global_batch: 512
 cluster: {gpu: h100-sxm, nics_per_node: 2}

@@ -4,6 +4,7 @@ description: What does each overlap win on DeepSeek-V3's own run?
 workload:
   model: deepseek-v3
   framework: megatron
+  tuned: true
   seq_len: 4096
   global_batch: 15360
   precision: fp8

@@ -4,6 +4,7 @@ description: Which parallel plan trains Llama 3.1 70B fastest on 512 H100s?
 workload:
   model: llama-3.1-70b
   framework: megatron
+  tuned: true
   seq_len: 8192
   global_batch: 1024
   # The plan to beat.

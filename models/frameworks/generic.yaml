@@ -6,6 +6,8 @@ zero_stage: 1
 sequence_parallel: false
 gradients: bf16
 overlap_dp: false
-unfused: [rotary, swiglu]
+compile: false
+unfused: [rotary, swiglu, loss]
+tuned: {compile: true}
 until:
-  2022: {attention: unfused}
+  2022: {attention: unfused, compile: null}

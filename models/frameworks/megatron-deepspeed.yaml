@@ -9,6 +9,8 @@ gradients: bf16
 overlap_dp: false
 regathers_input: true
 splits_stage_output: true
-unfused: [rotary, swiglu]
+dropout: true
+causal_softmax: true
+unfused: [rotary, swiglu, loss]
 until:
   2022: {attention: unfused}

@@ -1,15 +1,16 @@
 version: 1
-description: Megatron-LM, NeMo and Megatron-Bridge, with the options of their tuned recipes
+description: Megatron-LM, NeMo and Megatron-Bridge
 aliases: [megatron-lm, megatron-core, mcore, nemo, megatron-bridge]
 stack: megatron
 zero_stage: 1
 latent_selective: mla_up_proj+moe_act+layernorm
+latent_gradients: bf16
 schedules: [1f1b]
 joined_schedules: [1f1b]
 scales_inside_experts: true
 attention: cudnn
-gradients: bf16
-overlap_tp: true
+dropout: true
+causal_softmax: true
 overlap_pp: true
 fine_grained_dispatch: deepep
 hides_input_gradient: true
@@ -20,16 +21,23 @@ splits_stage_output: true
 gathers_fp8: true
 caches_fp8_weights: true
 loss_in_place: true
+tuned: {gradients: bf16, overlap_tp: true}
 until:
   2024:
     fine_grained_dispatch: null
     folds_experts: false
     loss_in_place: false
     latent_selective: null
+    latent_gradients: null
     joined_schedules: []
     whole_rounds: true
     scales_inside_experts: false
-  2023: {attention: flash2, gradients: fp32, overlap_tp: false, overlap_pp: false, unfused: [rotary]}
+  2023:
+    attention: flash2
+    gradients: fp32
+    overlap_tp: false
+    overlap_pp: false
+    unfused: [rotary, loss]
   # Before Transformer Engine and the distributed optimizer.
   2022:
     stack: megatron-legacy

@@ -15,3 +15,4 @@ dispatch: einsum
 regathers_input: true
 stops_recomputing_early: true
 keeps_working_copy: false
+prefetches_experts: false

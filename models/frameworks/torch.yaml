@@ -16,6 +16,13 @@ stops_recomputing_early: true
 copies_buckets: true
 keeps_working_copy: false
 gathers_fp8: true
+reshards_in_pipeline: false
+compile: false
+unfused: [rotary, swiglu, loss]
+loss_by_log_softmax: true
+separate_matrices: true
+frees_gradients: true
+tuned: {compile: true}
 until:
   2024:
     attention: flash2
@@ -24,6 +31,6 @@ until:
     fine_grained_dispatch: null
     schedules: [1f1b, gpipe]
     joined_schedules: []
-  # Before torch.compile.
-  2023: {stack: torch-eager, stops_recomputing_early: false, unfused: [rotary, swiglu, rms-norm]}
+    unfused: [rms-norm, rotary, swiglu, loss]
+  2023: {compile: null, stops_recomputing_early: false}
   2022: {attention: unfused}

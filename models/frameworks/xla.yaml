@@ -15,3 +15,4 @@ stops_recomputing_early: true
 keeps_working_copy: false
 gathers_fp8: true
 loss_in_place: true
+prefetches_experts: false

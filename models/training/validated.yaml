@@ -60,3 +60,6 @@ kinds:
 - mixture-of-experts megatron
 - mixture-of-experts torch
 - mixture-of-experts xla
+techniques: [bf16, fp16, fp8]
+widening_outside: 1.5
+ratio_of_plans: 1.07

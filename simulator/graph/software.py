@@ -11,6 +11,8 @@ from typing import NamedTuple
 OVERLAP_CHUNKS = 4
 # The hint that holds how many sequences a server's host prepares.
 SEQUENCES = "sequences"
+# The hint that holds how many kernels an op stands for, each of which the host launches.
+LAUNCHES = "launches"
 
 
 class Launcher(StrEnum):
@@ -30,8 +32,10 @@ class Role(StrEnum):
     PLAIN = ""
     # Norms, activations, residuals and the loss, with the bytes of one fused kernel.
     POINTWISE = "pointwise"
-    # The further passes of such an op where no fused kernel exists.
+    # Such an op as PyTorch's separate kernels: those that stream whole vectors, and those that
+    # index each value by itself, whose FLOPs count the values.
     UNFUSED = "unfused"
+    STRIDED = "strided"
     CAST = "cast"
     # The softmax and dropout of an attention that is not fused.
     SCORES = "scores"

@@ -3,8 +3,14 @@ from dataclasses import replace
 
 import pytest
 
+import simulator as sim
 from simulator import InputError
-from simulator.accuracy.validation.training import BUNDLED_RUNS, read_runs, validate_training
+from simulator.accuracy.validation.training import (
+    BUNDLED_RUNS,
+    BUNDLED_SWEEP,
+    read_runs,
+    validate_training,
+)
 from tests.cli.helpers import lhsim
 from tests.shared import shared
 
@@ -81,6 +87,9 @@ def test_overrides_reach_every_row(tmp_path):
         ({"set": "fp32"}, r"runs.csv:2: set: takes KEY=VALUE"),
         ({"layers": "many"}, r'runs.csv:2: layers: "many" is not a number'),
         ({"gpu": "tpu-v5"}, r"runs.csv:2: gpu: there is no data sheet"),
+        ({"step_time_s": "0.387"}, r"runs.csv:2: step_time_s: so short a step would be an MFU"),
+        ({"step_time_s": "0"}, r"runs.csv:2: step_time_s: it must be above zero"),
+        ({"nodes": "2", "dp": "16", "nic_gbps": "0"}, r"runs.csv:2: nic_gbps: it must be above"),
         ({"step_time_s": "-1"}, r"runs.csv:2: step_time_s: it must be above zero"),
     ],
 )
@@ -90,12 +99,16 @@ def test_a_faulty_row_is_named_by_line_and_column(tmp_path, cells, message):
 
 
 def test_the_bundled_runs_are_the_published_ones_that_may_ship():
+    apart = ("aleph-alpha", "own-h100")
+
     def times(*paths):
         rows = [row for path in paths for row in csv.DictReader(path.read_text().splitlines())]
-        return {row["id"]: row["step_time_s"] for row in rows if row["source"] != "aleph-alpha"}
+        return {row["id"]: row["step_time_s"] for row in rows if row["source"] not in apart}
 
     published = shared("data/measured/training.csv"), shared("data/measured/training-more/runs.csv")
     assert times(BUNDLED_RUNS) == times(*published)
+    sweep = shared("data/measured/training-more/sweep_vtrain_one_node.csv")
+    assert times(BUNDLED_SWEEP) == times(sweep)
 
 
 def test_the_set_column_means_what_the_same_keys_mean_on_the_command_line(tmp_path):
@@ -157,7 +170,7 @@ def test_other_words_for_a_value_are_understood(tmp_path, cells, key, value):
     [("NVIDIA A100 80GB PCIe", "a100-sxm-80"), ("V100-SXM2-32GB", "v100-sxm-32")],
 )
 def test_a_gpu_without_a_sheet_takes_one_of_its_own_chip(tmp_path, name, sheet):
-    (run,) = runs_of(tmp_path, [bundled("simumax-02")[0] | {"gpu": name}])
+    (run,) = runs_of(tmp_path, [bundled("simumax-02")[0] | {"gpu": name, "step_time_s": ""}])
     assert run.job().cluster.gpu.name == sheet
 
 
@@ -171,3 +184,33 @@ def test_one_empty_degree_follows_from_the_others(tmp_path, axis):
 def test_a_cells_words_do_not_choose_the_suite(tmp_path):
     row = bundled("simumax-02")[0] | {"notes": "MLPerf round 4.1 on 8 accelerators"}
     assert lhsim("validate", table(tmp_path, [row]), "--json").json["unit"] == "s"
+
+
+def test_a_row_means_what_the_same_keys_mean_in_a_scenario(tmp_path):
+    shape = {"layers": 4, "hidden": 2048, "ffn": 8192, "heads": 16, "vocab": 50257}
+    keys = {"framework": "megatron", "seq_len": 1024, "global_batch": 16, "micro_batch": 2}
+    keys |= {"recompute": "none", "attention": "unfused", "precision": "bf16"}
+    cells = {"gpu": "a100-sxm-80", "nodes": 1, "gpus_per_node": 8, "tp": 2, "pp": 2, "dp": 2}
+    cells |= {"vp": 1, "gated_mlp": "false", "tp_overlap": "false"}
+    (row,) = validate_training(table(tmp_path, [shape | keys | cells])).rows
+    plan = {"parallel": {"tp": 2, "pp": 2, "dp": 2}, "overlap": {"tp": False}}
+    by_hand = sim.run(
+        {"workload": {"model": shape} | keys | plan, "cluster": {"gpu": cells["gpu"]}}
+    )
+    for result in (by_hand, sim.run(row.extra["scenario"])):
+        assert result.step_time_us / 1e6 == row.predicted
+        assert result.peak_memory_bytes == row.extra["peak_memory_bytes"]
+        assert [end_us / 1e6 for end_us in result.step_time_range_us] == pytest.approx(
+            row.extra["range"]
+        )
+
+
+def test_errors_are_summed_up_by_source_by_range_and_by_plan(tmp_path):
+    rows = bundled("vtrain-01", "vtrain-05", "fms-fsdp-01")
+    fast, slow, other = (row.predicted for row in validate_training(table(tmp_path, rows)).rows)
+    times_s = (2 * slow, slow, other / 0.99)
+    rows = [row | {"step_time_s": time_s} for row, time_s in zip(rows, times_s, strict=True)]
+    found = lhsim("validate", table(tmp_path, rows), "--json").json
+    assert found["mean_error_over_sources"] == pytest.approx(((1 - fast / 2 / slow) / 2 + 0.01) / 2)
+    assert found["in_range"] == pytest.approx(2 / 3)
+    assert found["first_choice_over_best"]["median"] == pytest.approx(1.0)

@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 from simulator.accuracy.validation.training import BUNDLED_RUNS, read_runs
-from tools.refit.training import adjustments, errors_given_one_step, regrets
+from tools.refit.training import adjustments, errors_given_one_step
 from tools.refit.training_model import PRIORS, constants_of, fit, linearised, simulate
+from tools.refit.training_ranges import held_out_outcomes
 
 START = {name: prior[0] for name, prior in PRIORS.items()}
 
@@ -12,7 +13,7 @@ START = {name: prior[0] for name, prior in PRIORS.items()}
 @pytest.fixture(scope="module")
 def rows():
     ids = ("vtrain-01", "vtrain-05", "llm-foundry-27", "narayanan-2021-03", "fms-fsdp-01")
-    return [linearised(run, START) for run in read_runs(BUNDLED_RUNS)[0] if run.id in ids]
+    return list(linearised((run for run in read_runs(BUNDLED_RUNS)[0] if run.id in ids), START))
 
 
 def simulated_s(run, values):
@@ -40,6 +41,16 @@ def test_one_step_removes_an_offset_that_a_source_shares(rows):
     assert max(errors) < 0.03
 
 
-def test_regret_is_how_much_slower_our_first_plan_measures(rows):
-    first, second = sorted((r for r in rows if r.run.source == "vtrain"), key=lambda r: r.time_s)
-    assert regrets([measured_as(first, 11.0), measured_as(second, 10.0)]) == [pytest.approx(0.1)]
+def test_a_constant_that_one_source_alone_feels_is_not_fitted(rows):
+    slower = [measured_as(row, 1.3 * row.time_s) for row in rows]
+    legacy = "pointwise_traffic.megatron-legacy"
+    assert legacy in fit(slower)
+    without = fit([row for row in slower if row.run.source != "narayanan-2021"])
+    assert legacy not in without
+    assert without["score_traffic"] == START["score_traffic"]
+
+
+def test_a_range_comes_from_the_other_sources_alone(rows):
+    odd = [measured_as(r, r.time_s * (2 if r.run.source == "vtrain" else 1)) for r in rows]
+    for outcome in held_out_outcomes(odd):
+        assert outcome.is_in_range == (outcome.source != "vtrain")

@@ -8,21 +8,20 @@ The file adds the sources that are not bundled.
 import gc
 import statistics
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
 import yaml
 
-from simulator.accuracy.validation.training import BUNDLED_RUNS, Run, read_runs
+from simulator.accuracy.validation.training import BUNDLED_RUNS, BUNDLED_SWEEP, Run, read_runs
+from simulator.accuracy.validation.training_summary import Outcome, grouped, regrets, summarise
 from simulator.base.files import PathLike, write_text
 from simulator.costs.hardware.software.training import CONSTANTS_PATH, fitted
 from simulator.scenario.measured_step import EFFICIENCIES, Adjustment, carried_share, solve
 from simulator.scheduling.memory import peak_memory
-from simulator.workloads.training.figures import VALIDATED_PATH, class_of, kind_of, traits
+from simulator.workloads.training.figures import VALIDATED_PATH, class_of
+from tools.refit import traced
 from tools.refit.training_model import (
     Linearised,
     constants_of,
@@ -30,86 +29,85 @@ from tools.refit.training_model import (
     linearised,
     rough_step_us,
     simulate,
+    sources_of,
 )
+from tools.refit.training_ranges import held_out_outcomes, measured_widening, validated
 
-# No constant is fitted to these. They only widen or confirm the ranges.
-KEPT_BACK = ("maxtext-slurm", "marin", "bridge-cards", "mlperf-405b", "titan-h100", "zero-bubble")
-_HEADER = """\
-# Written by `python -m tools.refit.training`; docs/training.md explains each constant.
-# A name with a dot is one software stack's or GPU generation's factor on the name before it.
-# Fitted to published training steps, whose sources it lists too.
-"""
-_VALIDATED_HEADER = """\
-# Written by `python -m tools.refit.training`: the errors with each source left out of the fit,
+HELD_OUT_PATH = CONSTANTS_PATH.with_name("held_out.yaml")
+SWEEP = "vtrain-single"
+# The fit takes one in so many of the sweep's rows. All are predicted.
+_SWEEP_STRIDE = 8
+_WRITTEN = "# Written by `python -m tools.refit.training`"
+_HEADERS = {
+    CONSTANTS_PATH: f"""{_WRITTEN}; docs/training.md explains each constant.
+# A name with a dot is one software stack's or GPU's factor on the name before it.
+# Fitted to published training steps. `sources` counts those with a run that each constant moves.
+""",
+    VALIDATED_PATH: f"""{_WRITTEN}: the errors with each source left out of the fit,
 # and the range of the runs that they were found on.
-"""
+""",
+    HELD_OUT_PATH: f"""{_WRITTEN}: for each source, the constants fitted without it
+# and each of its rows' errors under those. Tests hold the README's figures to this file.
+""",
+}
+
+
+def timed_runs(more: PathLike | None) -> list[Run]:
+    runs = [*read_runs(BUNDLED_RUNS)[0], *read_runs(BUNDLED_SWEEP)[0]]
+    bundled = {run.source for run in runs}
+    runs += [run for run in (read_runs(more)[0] if more else ()) if run.source not in bundled]
+    return [run for run in runs if run.step_time_s and not run.source.endswith("-x")]
 
 
 def refit(more: PathLike | None) -> str:
-    """Writes the constants and the validated ranges, and gives the report in Markdown."""
-    timed = read_runs(BUNDLED_RUNS)[0]
-    bundled = {run.source for run in timed}
-    timed += [run for run in (read_runs(more)[0] if more else ()) if run.source not in bundled]
-    timed = [run for run in timed if run.step_time_s and not run.source.endswith("-x")]
-    runs = [run for run in timed if run.source not in KEPT_BACK]
-    rows = [linearised(run, fitted()) for run in runs]
-    constants = fit(rows)
-    folds = {
-        source: fit([row for row in rows if row.run.source != source] or rows)
-        for source in dict.fromkeys(run.source for run in runs)
-    }
+    """Writes the constants, the ranges and the held-out errors, and gives a report in Markdown."""
+    by_source = grouped(timed_runs(more), lambda run: run.source)
+    # The traced steps gave their own constants, so their step times stay a check.
+    taken = {name: runs for name, runs in by_source.items() if name != traced.SOURCE}
+    taken[SWEEP] = taken[SWEEP][::_SWEEP_STRIDE]
+    rows = list(linearised((run for runs in taken.values() for run in runs), fitted()))
+    folds = {name: fit([row for row in rows if row.run.source != name]) for name in by_source}
     held_out, memory_errors = [], []
-    for row in rows:
-        without = constants_of(row.job, folds[row.run.source])
-        timeline = simulate(row.job, without, row.run.scenario.settings)
-        held_out.append(replace(row, constants=without, time_s=timeline.step_time_us / 1e6))
-        if measured_bytes := row.run.peak_memory_bytes:
-            memory_errors.append(peak_memory(timeline.schedule).total_bytes / measured_bytes - 1)
-    unseen = [_predicted(run, constants) for run in timed if run.source in KEPT_BACK]
-    for file, header, data in (
-        (CONSTANTS_PATH, _HEADER, {"constants": constants}),
-        (VALIDATED_PATH, _VALIDATED_HEADER, _validated([*held_out, *unseen])),
-    ):
-        write_text(file, header + yaml.safe_dump({"version": 1} | data, sort_keys=False))
-    return "\n".join(_report(held_out, unseen, memory_errors))
-
-
-def _predicted(run: Run, values: Mapping[str, float]) -> Linearised:
-    constants = constants_of(job := run.job(), values)
-    time_us = simulate(job, constants, run.scenario.settings).step_time_us
-    return Linearised(run, job, constants, time_us / 1e6)
-
-
-def _measured_s(row: Linearised) -> float:
-    assert row.run.step_time_s
-    return row.run.step_time_s
-
-
-def _error(row: Linearised) -> float:
-    return row.time_s / _measured_s(row) - 1
-
-
-def _grouped(
-    rows: Iterable[Linearised], key: Callable[[Linearised], Hashable]
-) -> dict[Any, list[Linearised]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return dict(groups)
-
-
-def _validated(rows: Sequence[Linearised]) -> dict[str, Any]:
-    classes = {}
-    for name, members in _grouped(rows, lambda row: class_of(row.job)).items():
-        ratios = np.quantile([_measured_s(row) / row.time_s for row in members], [0.1, 0.9])
-        classes[name] = {"rows": len(members), "measured_over_predicted": ratios.round(3).tolist()}
-    seen = [traits(row.job) for row in rows]
-    return {
-        "classes": classes,
-        "ranges": {key: [f(each[key] for each in seen) for f in (min, max)] for key in seen[0]},
-        "gpus": sorted({row.job.cluster.gpu.name for row in rows}),
-        "kinds": sorted({kind_of(row.job) for row in rows}),
+    for name, runs in by_source.items():
+        for run in runs:
+            row, memory_bytes = predicted(run, folds[name])
+            held_out.append(row)
+            if run.peak_memory_bytes:
+                memory_errors.append((name, memory_bytes / run.peak_memory_bytes - 1))
+    outcomes, constants = held_out_outcomes(held_out), fit(rows)
+    felt = {name: len(sources) for name, sources in sources_of(rows).items() if name in constants}
+    contents: dict[Any, dict[str, Any]] = {
+        CONSTANTS_PATH: {"constants": constants, "sources": dict(sorted(felt.items()))},
+        VALIDATED_PATH: validated(held_out),
+        HELD_OUT_PATH: _record(held_out, outcomes, folds),
     }
+    for path, data in contents.items():
+        flow = None if path == HELD_OUT_PATH else False
+        text = yaml.safe_dump({"version": 1} | data, sort_keys=False, default_flow_style=flow)
+        write_text(path, _HEADERS[path] + text)
+    return "\n".join(_report(held_out, outcomes, memory_errors))
+
+
+def predicted(run: Run, values: Mapping[str, float]) -> tuple[Linearised, int]:
+    """With its peak memory, if that was measured."""
+    constants = constants_of(job := run.job(), values)
+    timeline = simulate(job, constants, run.scenario.settings)
+    memory_bytes = peak_memory(timeline.schedule).total_bytes if run.peak_memory_bytes else 0
+    return Linearised(run, job, constants, timeline.step_time_us / 1e6), memory_bytes
+
+
+def _record(
+    rows: Sequence[Linearised], outcomes: Sequence[Outcome], folds: Mapping[str, Any]
+) -> dict[str, Any]:
+    sources = {
+        name: {
+            "constants": folds[name],
+            "in_range": sum(outcome.is_in_range for _, outcome in pairs),
+            "errors": {row.run.id: round(outcome.error, 4) for row, outcome in pairs},
+        }
+        for name, pairs in grouped(zip(rows, outcomes, strict=True), lambda p: p[1].source).items()
+    }
+    return {"sources": sources}
 
 
 def _step_us(row: Linearised) -> Callable[..., float]:
@@ -125,7 +123,7 @@ def _step_us(row: Linearised) -> Callable[..., float]:
 
 def adjustments(rows: Sequence[Linearised]) -> list[Adjustment]:
     """What each row would find, were it the step that a user had measured."""
-    return [solve(_step_us(row), _measured_s(row) * 1e6) for row in rows]
+    return [solve(_step_us(row), row.measured_s * 1e6) for row in rows]
 
 
 def errors_given_one_step(
@@ -148,47 +146,51 @@ def errors_given_one_step(
             if other is not row and place(other) == place(row)
             if (share := carried_share(other.run.workload, row.run.workload)) >= least_share
         ]
-        misses = [abs(time_us / 1e6 / _measured_s(row) - 1) for time_us in times_us]
+        misses = [abs(time_us / 1e6 / row.measured_s - 1) for time_us in times_us]
         errors += [statistics.fmean(misses)] if misses else []
     return errors
 
 
-def regrets(rows: Sequence[Linearised]) -> list[float]:
-    """For each job with several plans: how much slower than its best our first choice measures."""
-    jobs = _grouped(rows, lambda row: (row.run.source, row.run.job_label or row.run.id))
-    return [
-        _measured_s(min(plans, key=lambda row: row.time_s)) / min(map(_measured_s, plans)) - 1
-        for plans in jobs.values()
-        if len(plans) > 1
-    ]
-
-
 def _report(
-    rows: Sequence[Linearised], unseen: Sequence[Linearised], memory_errors: Sequence[float]
+    rows: Sequence[Linearised], outcomes: Sequence[Outcome], memory: Sequence[tuple[str, float]]
 ) -> Iterator[str]:
     def line(name: str, errors: Iterable[float]) -> Iterator[str]:
         if sizes := [abs(error) for error in errors]:
             figures = statistics.fmean(sizes), statistics.median(sizes), max(sizes)
             yield f"| {name} | {len(sizes)} | {' | '.join(f'{each:.1%}' for each in figures)} |"
 
-    yield "| left out of the fit | rows | mean | median | worst |\n|---|---|---|---|---|"
-    for name, members in sorted(_grouped(rows, lambda row: class_of(row.job)).items()):
-        yield from line(name, map(_error, members))
-    yield from line("all", map(_error, rows))
-    found = adjustments(rows)
-    yield from line("given one measured step of any job", errors_given_one_step(rows, found))
-    alike = errors_given_one_step(rows, found, least_share=1.0)
+    apart = SWEEP, traced.SOURCE
+    published = [row for row in rows if row.run.source not in apart]
+    yield "| left out of the fit | rows | mean | median | worst |\n|---|--:|--:|--:|--:|"
+    for name, members in sorted(grouped(published, lambda row: class_of(row.job)).items()):
+        yield from line(name, (row.time_s / row.measured_s - 1 for row in members))
+    others = [each for each in outcomes if each.source not in apart]
+    yield from line("all", (each.error for each in others))
+    # Up to six rows of each source, evenly spaced, since each is tried against every other.
+    by_source = grouped(published, lambda row: row.run.source).values()
+    some = [row for members in by_source for row in members[:: -(-len(members) // 6)]]
+    found = adjustments(some)
+    yield from line("given one measured step of any job", errors_given_one_step(some, found))
+    alike = errors_given_one_step(some, found, least_share=1.0)
     yield from line("given one of the same model and framework", alike)
-    yield from line("jobs with several plans: our first over the best", regrets(rows))
-    yield from line("peak memory", memory_errors)
-    for name, members in sorted(_grouped(unseen, lambda row: class_of(row.job)).items()):
-        yield from line(f"kept back: {name}", map(_error, members))
-    yield from line("kept back: all", map(_error, unseen))
-    yield "\n| source | rows | mean | median | worst |\n|---|---|---|---|---|"
-    for source, members in _grouped([*rows, *unseen], lambda row: row.run.source).items():
-        yield from line(source, map(_error, members))
-    worst = sorted(rows, key=lambda row: -abs(_error(row)))[:16]
-    yield "\nWorst: " + ", ".join(f"{row.run.id} {_error(row):+.0%}" for row in worst)
+    yield from line("our first plan over the best", regrets(others))
+    yield from line("the same on the sweep", regrets(o for o in outcomes if o.source == SWEEP))
+    for name, errors in grouped(memory, lambda each: each[0]).items():
+        yield from line(f"peak memory, {name}", (error for _, error in errors))
+    yield "\n| source | rows | mean | bias | worst | in range |\n|---|--:|--:|--:|--:|--:|"
+    for name, each in summarise(outcomes)["sources"].items():
+        yield (
+            f"| `{name}` | {each['rows']} | {each['mean_error']:.1%} | {each['bias']:+.1%} | "
+            f"{each['worst_error']:.1%} | {each['in_range']:.0%} |"
+        )
+    summary = summarise(others)
+    by_source_in_range = statistics.fmean(s["in_range"] for s in summary["sources"].values())
+    yield (
+        f"\nWithout the sweep and the traced steps: {summary['mean_error_over_sources']:.1%} over "
+        f"sources; in range {summary['in_range']:.0%} of rows and {by_source_in_range:.0%} over "
+        f"sources. Errors outside all other sources are {measured_widening(rows):.2f} times those "
+        "inside."
+    )
 
 
 if __name__ == "__main__":

@@ -4,8 +4,7 @@ A step's time is piecewise linear in the constants, so a few short simulations o
 stand-in on which a whole fit takes a second.
 """
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
@@ -14,12 +13,12 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from simulator.accuracy.validation.training import Run
-from simulator.costs.hardware.model import Hardware
-from simulator.costs.hardware.software.overhead import InSoftware
+from simulator.costs.hardware.model import Hardware, with_overheads
 from simulator.costs.hardware.software.training import Constants, constants_for, overhead
 from simulator.costs.prices import price_graph
 from simulator.execution.engine import execute
 from simulator.execution.timeline import Timeline
+from simulator.graph import Launcher
 from simulator.scenario.settings import Settings
 from simulator.scenario.stages import Stages
 from simulator.scheduling.schedule import Schedule
@@ -28,33 +27,45 @@ from simulator.workloads.training.job import Job
 from simulator.workloads.training.step import build_step
 from simulator.workloads.training.workload import spread_layers
 
-# Each constant's starting value, and the deviations, as logarithms, that are
-# believed of it and of one stack's or GPU generation's own factor on it.
+# Each constant's starting value, and the deviation that is believed of it, as a logarithm. A name
+# with a dot is a factor on the name before it, for one software stack or GPU.
 PRIORS = {
-    "matmul": (1.03, 0.05, 0.04),
-    "fp8_matmul": (1.05, 0.08, 0.04),
-    "expert_matmul": (1.1, 0.15, 0.0),
-    "attention": (1.05, 0.1, 0.12),
-    "nvlink": (1.1, 0.15, 0.1),
-    "network": (1.2, 0.2, 0.1),
-    "straggler_spread": (0.01, 0.7, 0.0),
-    "pointwise_traffic": (1.7, 0.4, 0.3),
-    "cast_traffic": (1.0, 0.3, 0.3),
-    "score_traffic": (1.0, 0.2, 0.0),
-    "routing_traffic": (1.4, 0.3, 0.0),
-    "optimizer_traffic": (1.4, 0.3, 0.3),
-    "tp_exposed_share": (0.25, 0.4, 0.0),
-    "host_op_us": (100.0, 0.3, 0.2),
-    "host_step_us": (15_000.0, 0.7, 0.4),
-    "host_inner_us": (30.0, 0.5, 0.0),
-    "host_expert_us": (15.0, 0.5, 0.0),
-    "host_routing_us": (1500.0, 0.5, 0.0),
+    "matmul": (1.05, 0.05),
+    "matmul.ampere": (1.0, 0.05),
+    "matmul.blackwell": (1.0, 0.05),
+    "matmul.blackwell-1000w": (1.0, 0.08),
+    "fp8_matmul": (1.03, 0.05),
+    "fp8_matmul.blackwell": (1.0, 0.05),
+    "expert_matmul": (1.05, 0.1),
+    "attention": (1.05, 0.1),
+    "attention.flash": (1.0, 0.1),
+    "attention.blackwell": (1.0, 0.1),
+    "nvlink": (1.1, 0.15),
+    "network": (1.2, 0.15),
+    "straggler_spread": (0.01, 0.5),
+    "pointwise_traffic": (2.0, 0.35),
+    "pointwise_traffic.xla": (1.0, 0.25),
+    "pointwise_traffic.torch": (1.0, 0.3),
+    "pointwise_traffic.megatron-legacy": (1.0, 0.3),
+    "cast_traffic": (1.2, 0.3),
+    "cast_traffic.torch": (1.0, 0.4),
+    "cast_traffic.xla": (1.0, 0.3),
+    "score_traffic": (1.2, 0.2),
+    "routing_traffic": (1.4, 0.3),
+    "optimizer_traffic": (1.2, 0.15),
+    "tp_exposed_share": (0.25, 0.4),
+    "host_loop_us": (15_000.0, 0.6),
+    "host_module_us": (100.0, 0.4),
+    "host_expert_us": (15.0, 0.5),
+    "host_routing_us": (1000.0, 0.5),
 }
 # How far runs scatter around their source, and sources around each other. A source's own offset
 # is fitted and then dropped, so that a long table does not outvote a short one.
 DENSE_SCATTER, EXPERT_SCATTER, SOURCE_SCATTER = 0.03, 0.08, 0.02
+# A longer table counts as so many rows.
+_MOST_ROWS = 12
 _NUDGE = 0.1
-_LEAST_FELT = 0.003
+_LEAST_FELT, _LEAST_SOURCES = 0.003, 2
 _MOST_STAGES, _MOST_CHUNKS = 2, 2
 _FEW_MICROBATCHES, _MORE_MICROBATCHES = 4, 8
 
@@ -68,9 +79,10 @@ class Linearised:
     # The share of the time that grows with each of the constants.
     shares: tuple[float, ...] = ()
 
-    def predict_s(self, values: Mapping[str, float]) -> float:
-        moves = zip(self.shares, constants_of(self.job, values), self.constants, strict=True)
-        return self.time_s * max(1 + sum(share * (a / b - 1) for share, a, b in moves), 0.05)
+    @property
+    def measured_s(self) -> float:
+        assert self.run.step_time_s
+        return self.run.step_time_s
 
 
 def constants_of(job: Job, values: Mapping[str, float]) -> Constants:
@@ -79,11 +91,14 @@ def constants_of(job: Job, values: Mapping[str, float]) -> Constants:
 
 def simulate(job: Job, constants: Constants, settings: Settings, **efficiencies: Any) -> Timeline:
     """As a scenario runs the job, but under these constants."""
-    alone = Hardware(clocks="sustained", **efficiencies)
-    model = InSoftware(alone, partial(overhead, job.software, constants))
+    overhead_of = partial(overhead, job.software, constants)
+    model = with_overheads(Hardware(**efficiencies), job.cluster, job.software, overhead_of)
     streams = settings.execution.comm_streams
     schedule = _schedule(
-        job, settings.scheduler.model_dump_json(by_alias=True), settings.estimator, streams
+        job,
+        settings.scheduler.model_dump_json(by_alias=True, exclude_unset=True),
+        settings.estimator,
+        streams,
     )
     prices = price_graph(schedule.graph, job.cluster, model)
     return execute(schedule, job.cluster, prices, settings.execution)
@@ -95,19 +110,29 @@ def _schedule(job: Job, scheduler: str, estimator: str, streams: int) -> Schedul
     return Stages().schedule(build_step(job), job.cluster, settings, estimator, streams)
 
 
-def linearised(run: Run, values: Mapping[str, float]) -> Linearised:
-    job, settings = run.job(), run.scenario.settings
-    constants, idle = constants_of(job, values), _without_effect(job)
-    base_us = rough_step_us(job, constants, settings)
+def linearised(runs: Iterable[Run], values: Mapping[str, float]) -> Iterator[Linearised]:
+    """Runs that differ only in what lhsim has no key for are simulated once."""
+    known: dict[str, tuple[float, tuple[float, ...]]] = {}
+    for run in runs:
+        job, key = run.job(), repr(run.scenario.document.data)
+        constants = constants_of(job, values)
+        if key not in known:
+            known[key] = _time_and_shares(job, constants, run.scenario.settings)
+        yield Linearised(run, job, constants, *known[key])
+
+
+def _time_and_shares(
+    job: Job, constants: Constants, settings: Settings
+) -> tuple[float, tuple[float, ...]]:
+    idle, base_us = _without_effect(job, constants), rough_step_us(job, constants, settings)
 
     def share(name: str) -> float:
         nudged = constants._replace(**{name: getattr(constants, name) * (1 + _NUDGE)})
         return max(rough_step_us(job, nudged, settings) / base_us - 1, 0.0) / _NUDGE
 
     shares = tuple(0.0 if name in idle else share(name) for name in Constants._fields)
-    return Linearised(
-        run, job, constants, simulate(job, constants, settings).step_time_us / 1e6, shares
-    )
+    time_us = base_us if job.plan.pp == 1 else simulate(job, constants, settings).step_time_us
+    return time_us / 1e6, shares
 
 
 def rough_step_us(
@@ -143,7 +168,7 @@ def shortened(job: Job, microbatches: int) -> Job:
     )
 
 
-def _without_effect(job: Job) -> set[str]:
+def _without_effect(job: Job, constants: Constants) -> set[str]:
     absent = {
         "fp8_matmul cast_traffic": not job.is_narrow,
         "expert_matmul routing_traffic host_expert_us host_routing_us": not job.model.is_moe,
@@ -151,21 +176,39 @@ def _without_effect(job: Job) -> set[str]:
         "score_traffic": job.attention != "unfused",
         "tp_exposed_share": not job.overlap_tp,
         "network": job.cluster.devices <= job.cluster.nvlink_domain,
-        "host_op_us host_step_us host_inner_us": job.framework.compiled,
+        "host_loop_us": not constants.host_loop_us,
+        "host_module_us": job.framework.stack != "megatron",
+        "host_module_us host_expert_us host_routing_us": job.software.launcher != Launcher.PYTHON,
     }
     return {name for names, is_absent in absent.items() if is_absent for name in names.split()}
 
 
-class _Asked(dict[str, float]):
-    """The priors, with every further factor that is asked for added at 1."""
+class StandIn:
+    """The rows' times under any values of the constants."""
 
-    def get(self, key: str, default: float = 1.0) -> float:  # type: ignore[override]
-        return self.setdefault(key, default)
+    def __init__(self, rows: Sequence[Linearised]) -> None:
+        places = [(row.job.framework.stack, row.job.attention, row.job.cluster) for row in rows]
+        self._places = list(dict.fromkeys(places))
+        self._place_of = [self._places.index(place) for place in places]
+        self._own = np.array([row.constants for row in rows])
+        self._slopes = np.array([row.shares for row in rows]) / np.maximum(self._own, 1e-12)
+        self._times_s = np.array([row.time_s for row in rows])
+
+    def times_s(self, values: Mapping[str, float]) -> np.ndarray:
+        constants = np.array([constants_for(values, *place) for place in self._places])
+        moves = (self._slopes * (constants[self._place_of] - self._own)).sum(axis=1)
+        return np.asarray(self._times_s * np.maximum(1 + moves, 0.05))
 
 
-def _is_felt(name: str, values: Mapping[str, float], rows: Sequence[Linearised]) -> bool:
-    nudged = {**values, name: 1 + _NUDGE}
-    return any(abs(row.predict_s(nudged) / row.predict_s(values) - 1) > _LEAST_FELT for row in rows)
+def sources_of(rows: Sequence[Linearised]) -> dict[str, set[str]]:
+    """For each constant, the sources with a run that it moves."""
+    stand_in, start = StandIn(rows), {name: prior[0] for name, prior in PRIORS.items()}
+    base_s = stand_in.times_s(start)
+    return {
+        name: {row.run.source for row, move in zip(rows, moves, strict=True) if move > _LEAST_FELT}
+        for name, value in start.items()
+        for moves in [stand_in.times_s(start | {name: value * (1 + 2 * _NUDGE)}) / base_s - 1]
+    }
 
 
 def _softened(misses: np.ndarray) -> np.ndarray:
@@ -175,32 +218,32 @@ def _softened(misses: np.ndarray) -> np.ndarray:
 
 def fit(rows: Sequence[Linearised]) -> dict[str, float]:
     """The most probable constants, under a loss that a stray run cannot dominate."""
-    asked = _Asked({name: prior[0] for name, prior in PRIORS.items()})
-    for row in rows:
-        row.predict_s(asked)
-    # A factor that no run feels stays out of the fit, and so at 1.
-    names = sorted(name for name in asked if name in PRIORS or _is_felt(name, asked, rows))
-    start = np.array([asked[name] for name in names])
-    widths = np.array([PRIORS[n.partition(".")[0]][2 if "." in n else 1] for n in names])
+    # What only one source feels would hold that source's quirks, so it stays at its prior.
+    names = [name for name, felt in sources_of(rows).items() if len(felt) >= _LEAST_SOURCES]
+    priors = {name: prior[0] for name, prior in PRIORS.items() if "." not in name}
+    start, widths = np.array([PRIORS[name] for name in names]).T
+    stand_in = StandIn(rows)
     sources = sorted({row.run.source for row in rows})
     source_of = np.array([sources.index(row.run.source) for row in rows])
     scatter = np.array([EXPERT_SCATTER if r.job.model.is_moe else DENSE_SCATTER for r in rows])
-    measured = np.log([row.run.step_time_s or math.nan for row in rows])
-    is_shared = np.array([name in PRIORS for name in names] + [False] * len(sources))
+    measured = np.log([row.measured_s for row in rows])
+    counts = np.bincount(source_of)[source_of]
+    weights = np.sqrt(np.minimum(_MOST_ROWS / counts, 1.0))
     known: dict[bytes, np.ndarray] = {}
 
     def values_at(x: np.ndarray) -> dict[str, float]:
-        return dict(zip(names, (start * np.exp(x[: len(names)] * widths)).tolist(), strict=True))
+        moved = start * np.exp(x[: len(names)] * widths)
+        return priors | dict(zip(names, moved.tolist(), strict=True))
 
     def residuals(x: np.ndarray) -> np.ndarray:
         key = x[: len(names)].tobytes()
         if key not in known:
-            values = values_at(x)
-            known[key] = np.log([row.predict_s(values) for row in rows])
+            known[key] = np.log(stand_in.times_s(values_at(x)))
         offsets = x[len(names) :][source_of] * SOURCE_SCATTER
         misses = (known[key] + offsets - measured) / scatter
-        # One stack or source may stand far from the rest, and should not move what they share.
-        return np.concatenate([_softened(misses), np.where(is_shared, x, _softened(x))])
+        # One source may stand far from the rest, and should not move what they share.
+        own, of_sources = np.split(x, [len(names)])
+        return np.concatenate([weights * _softened(misses), own, _softened(of_sources)])
 
     best = least_squares(residuals, np.zeros(len(names) + len(sources)), ftol=1e-4).x
-    return {name: float(f"{value:.4g}") for name, value in values_at(best).items()}
+    return {name: float(f"{value:.4g}") for name, value in sorted(values_at(best).items())}

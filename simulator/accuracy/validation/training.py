@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from simulator.accuracy.validation.result import Check, Validation
 from simulator.accuracy.validation.training_rows import COLUMNS, REQUIRED, RowReader
+from simulator.accuracy.validation.training_summary import Outcome, summarise, tables_of
 from simulator.base.bundled import bundled_path
 from simulator.base.documents import Document
 from simulator.base.errors import InputError
@@ -23,11 +24,12 @@ from simulator.scenario.stages import Stages
 from simulator.studies.workers.pool import Pool, worker_count
 from simulator.studies.workers.progress import progress_of
 from simulator.studies.workers.task import Failure, Point, Task
-from simulator.workloads.training.figures import class_of, outside_validation
+from simulator.workloads.training.figures import class_of, error_ratios, mfu, outside_validation
 from simulator.workloads.training.job import Job
 from simulator.workloads.training.workload import Training
 
 BUNDLED_RUNS = bundled_path("models/training/runs.csv")
+BUNDLED_SWEEP = bundled_path("models/training/one_node_sweep.csv")
 # The columns that an error about a scenario's key points to.
 _COLUMNS = {"parallel": "", "interleave": "vp", "nic_bandwidth": "nic_gbps"}
 # A measurement's columns, with the seconds or bytes of their units.
@@ -102,7 +104,7 @@ def _read_run(row: Row, overrides: Overrides) -> Run:
             row.text("job"),
             *measured,
         )
-        run.job()
+        job = run.job()
     except InputError as error:
         dotted = ".".join(map(str, error.key))
         if error.file or dotted.startswith(tuple(overrides)):
@@ -111,6 +113,13 @@ def _read_run(row: Row, overrides: Overrides) -> Run:
             raise row.error("set", f"{dotted}: {error.problem}") from None
         last = str(error.key[-1]) if error.key else ""
         raise row.error(_COLUMNS.get(last, last), error.problem) from None
+    if run.step_time_s and (share := mfu(job, run.step_time_s)) > 1:
+        column = next(name for name in _TIME_COLUMNS if not row.is_empty(name))
+        raise row.error(
+            column,
+            f"so short a step would be an MFU of {share:.0%}. Check its unit, and that "
+            "`global_batch` counts sequences.",
+        )
     return run
 
 
@@ -124,12 +133,15 @@ def validate_training(
 ) -> Validation:
     """`overrides` are dotted scenario keys, set on every row."""
     runs, skipped = read_runs(path or BUNDLED_RUNS, overrides)
-    checks = []
+    checks, outcomes = [], []
     for run, outcome in zip(runs, _predictions(runs), strict=True):
         if isinstance(outcome, Failure):
             skipped.append(Skipped(run.id, InputError(f"row {run.id}: {outcome.as_error()}")))
         else:
-            checks.append(_check(run, outcome))
+            checks.append(check := _check(run, outcome))
+            if check.measured:
+                times_s = check.predicted, check.measured, *check.extra["range"]
+                outcomes.append(Outcome(run.source, run.job_label, *times_s))
     if skipped and not checks:
         raise skipped[0].error
     warnings = [f"Not predicted: {each.id}: {each.error}" for each in skipped[:_MOST_NAMED]]
@@ -138,7 +150,7 @@ def validate_training(
     known = {*COLUMNS, *_LABELS, *_TIME_COLUMNS, *_MEMORY_COLUMNS}
     if unread := [name for name in read_table(path or BUNDLED_RUNS).columns if name not in known]:
         warnings.append(
-            f"Columns not read: {some_of(unread)}. docs/accuracy.md lists those that are."
+            f"Columns not read: {some_of(unread)}. docs/training.md lists those that are."
         )
     warnings += _defaults_taken(runs)
     if outside := [run.id for run in runs if any(outside_validation(run.job()))]:
@@ -149,12 +161,14 @@ def validate_training(
     if path is None:
         warnings.insert(
             0,
-            "The constants were fitted to most of these rows. docs/accuracy.md gives the errors on "
-            "the others, and with each source left out of the fit.",
+            "The constants were fitted to these rows. docs/accuracy.md gives the errors with each "
+            "source left out of the fit, and those on sources when they were new.",
         )
     title = f"Training steps of {Path(path or BUNDLED_RUNS).name}"
+    summary = summarise(outcomes)
     extra = {"not_predicted": [{"id": each.id, "problem": str(each.error)} for each in skipped]}
-    return Validation(title, "s", checks, warnings, extra, _memory_tables(checks))
+    tables = [*tables_of(summary), *_memory_tables(checks)]
+    return Validation(title, "s", checks, warnings, extra | summary, tables)
 
 
 def _predictions(runs: list[Run]) -> list[dict[str, Any] | Failure]:
@@ -183,12 +197,15 @@ def _predict(stages: Stages, scenario: Scenario) -> dict[str, Any]:
 
 
 def _check(run: Run, predicted: dict[str, Any]) -> Check:
+    job, time_s = run.job(), predicted["time_us"] / 1e6
     extra: dict[str, Any] = {
+        "range": [time_s * ratio for ratio in error_ratios(job)],
         "peak_memory_bytes": predicted["bytes"],
         "measured_peak_memory_bytes": run.peak_memory_bytes and round(run.peak_memory_bytes),
         "defaults": dict(run.defaults),
+        "scenario": run.scenario.document.data,
     }
-    return Check(run.id, predicted["time_us"] / 1e6, run.step_time_s, class_of(run.job()), extra)
+    return Check(run.id, time_s, run.step_time_s, class_of(job), extra)
 
 
 def _defaults_taken(runs: list[Run]) -> list[str]:

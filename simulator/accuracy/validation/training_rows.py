@@ -1,8 +1,8 @@
 """A row of a training.csv as a scenario, with the defaults that its empty cells took.
 
-A cell means what the key of its name means in a scenario, and `set` holds any further keys. Only
-the columns that describe the job are read here. `model` is read for one thing: whether it names a
-model with latent attention, which no column describes.
+A cell sets the key of its name and nothing else, and `set` holds any further keys. An empty cell is
+something that the source did not state, so what stands in for it is reported. Of the labels, only
+`model` is read: it may name a model with latent attention, which no column describes.
 """
 
 import re
@@ -24,8 +24,8 @@ from simulator.workloads.training.frameworks import (
     find_framework,
     load_framework,
 )
-from simulator.workloads.training.recompute import PAX_POLICIES, POLICIES
-from simulator.workloads.training.workload import Training
+from simulator.workloads.training.recompute import POLICIES
+from simulator.workloads.training.workload import Precision, Training
 
 T = TypeVar("T")
 REQUIRED = ("layers", "hidden", "gpu", "seq_len", "global_batch")
@@ -59,12 +59,13 @@ class RowReader:
     def scenario(self) -> dict[str, Any]:
         row = self.row
         year = self._or("year", row.optional_integer("year"), LATEST_YEAR)
-        framework = load_framework(self._framework(), year)
+        settings = self.settings()
+        framework = load_framework(self._framework(), year, settings.get("workload.tuned") is True)
         degrees = {axis: row.optional_integer(axis, 1) for axis in AXES}
         is_whole = degrees["dp"] is not None and degrees["fsdp"] is not None
         cluster = self._cluster(prod(filter(None, degrees.values())), is_whole)
         workload: dict[str, Any] = {
-            "model": self._model(framework),
+            "model": self._model(),
             "framework": framework.name,
             "software_year": min(max(year, 2000), LATEST_YEAR),
             "seq_len": row.integer("seq_len", 1),
@@ -75,7 +76,7 @@ class RowReader:
         }
         workload |= self._techniques(workload, framework)
         self._tune(workload, Cluster(**cluster), year)
-        return apply_overrides({"workload": workload, "cluster": cluster}, self.settings())
+        return apply_overrides({"workload": workload, "cluster": cluster}, settings)
 
     def settings(self) -> Overrides:
         """The `set` column: dotted keys as `--set` takes them, split at semicolons."""
@@ -102,13 +103,11 @@ class RowReader:
         name = self._name("framework")
         words = [name, *re.split(r"[^a-z0-9]+", name)[::-1]]
         found = next(filter(None, map(find_framework, words)), "generic")
-        if found == "xla" and self._name("remat") in PAX_POLICIES:
-            return "pax"
         if not find_framework(name):
             self.defaults["framework"] = f'{found} for "{name}"' if name else found
         return found
 
-    def _model(self, framework: Framework) -> dict[str, Any]:
+    def _model(self) -> dict[str, Any]:
         row = self.row
         hidden = row.integer("hidden", 1)
         heads = max(hidden // (row.optional_integer("head_dim") or 128), 1)
@@ -125,9 +124,6 @@ class RowReader:
             "head_dim": self._count("head_dim", max(hidden // heads, 1)),
             "vocab": self._count("vocab", 51200),
             "gated_mlp": is_gated,
-            # A model with a plain MLP is taken to be a GPT, as its framework's recipes train it.
-            "tied_embeddings": not is_gated,
-            "dropout": not is_gated and framework.name.startswith("megatron"),
         }
         if experts := row.optional_integer("experts"):
             model |= {
@@ -145,6 +141,7 @@ class RowReader:
         label = self._name("model")
         if not is_same and not re.search(r"deepseek.?[vr]|kimi|moonlight", label):
             return {}
+        self.defaults["latent attention"] = "that of deepseek-v3"
         dense_layers = min(known.dense_layers if is_same else 1, model["layers"] - 1)
         return {key: getattr(known, key) for key in _LATENT} | {"dense_layers": dense_layers}
 
@@ -168,15 +165,10 @@ class RowReader:
         nodes = self._count("nodes", max(planned // per_node, 1))
         cluster: dict[str, Any] = {"gpu": gpu.name, "nodes": nodes, "gpus_per_node": per_node}
         devices, domain = nodes * per_node, gpu.nvlink_domain or per_node
-        if gpu.nvlink_domain and devices > domain and devices % domain:
-            # Jobs take a power of two of a rack's GPUs, so that no group straddles two racks.
-            cluster["nvlink_domain"] = 1 << (domain.bit_length() - 1)
         if devices > domain:
-            gbps = row.optional_number("nic_gbps") or None
+            gbps = None if row.is_empty("nic_gbps") else row.positive("nic_gbps")
             gbps = self._or("nic_gbps", gbps, round(gpu.nic_bytes_per_s * 8 / 1e9))
-            nics = self._or(
-                "nics_per_node", row.optional_integer("nics_per_node") or None, per_node
-            )
+            nics = self._count("nics_per_node", per_node)
             cluster |= {"nics_per_node": nics, "nic_bandwidth": f"{gbps} Gb/s"}
         return cluster
 
@@ -196,10 +188,12 @@ class RowReader:
 
     def _precision(self) -> str:
         name = self._name("precision").replace("bfloat", "bf").replace("float", "fp")
+        if name in get_args(Precision):
+            return name
         name = re.sub(r"e[45]m[23]|^f8", "fp8", name)
         found = next((each for each in ("fp8", "bf16", "fp16") if each in name), None)
         if found is None:
-            found = "fp8" if "fp4" in name else "bf16"
+            found = "nvfp4" if "fp4" in name else "bf16"
             self.defaults["precision"] = f'{found} for "{name}"' if name else found
         return found
 

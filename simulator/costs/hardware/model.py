@@ -1,5 +1,6 @@
 """The cost model itself: it hands each kind of work to the part that prices it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -124,21 +125,29 @@ class _OnGraph:
 
 
 def _in_software(model: Hardware, cluster: Cluster, software: Software) -> CostModel:
-    """A stack's fitted constants already hold the clocks and the late starts of real jobs."""
     from simulator.costs.hardware.software import inference, training
-    from simulator.costs.hardware.software.overhead import InSoftware
 
     stacks = _parts(model, cluster).stacks
     if software not in stacks:
         overhead_of = partial(training.fitted_overhead, software)
         if software.stack in inference.STACKS:
             overhead_of = partial(inference.overhead, software, inference.fitted_pytorch())
-        if model.clocks == "dynamic":
-            model = model.model_copy(update={"clocks": "sustained"})
-        power = _parts(model, cluster).kernels.power if model.clocks != "boost" else None
-        machine = Machine(power and power._replace(sets_clock=False))
-        stacks[software] = InSoftware(model, overhead_of, machine)
+        stacks[software] = with_overheads(model, cluster, software, overhead_of)
     return stacks[software]
+
+
+def with_overheads(
+    model: Hardware, cluster: Cluster, software: Software, overhead_of: Callable[[Op, Cluster], Any]
+) -> CostModel:
+    """Most stacks' fitted constants already hold the clocks and the late starts of real jobs."""
+    from simulator.costs.hardware.software.overhead import InSoftware
+    from simulator.costs.hardware.software.training import POWER_LIMITED_STACK
+
+    if model.clocks == "dynamic" and software.stack != POWER_LIMITED_STACK:
+        model = model.model_copy(update={"clocks": "sustained"})
+    power = _parts(model, cluster).kernels.power if model.clocks != "boost" else None
+    machine = Machine(power and power._replace(sets_clock=model.clocks == "dynamic"))
+    return InSoftware(model, overhead_of, machine)
 
 
 class _Parts(NamedTuple):

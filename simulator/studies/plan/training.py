@@ -74,8 +74,7 @@ class TrainingScreens:
                 self._too_large[others] = job.micro_batch, memory_bytes
             return Screen(memory_bytes)
         # All else that a layer's kernels follow from.
-        accumulates = job.zero_stage < 2 and not (job.microbatches == 1 and job.framework.compiled)
-        key = shape, accumulates, job.is_narrow and job.zero_stage == 3, job.overlap_ep
+        key = shape, job.accumulates, job.is_narrow and job.zero_stage == 3, job.overlap_ep
         layers = self._layers.get(key) or self._layers.setdefault(
             key, self._price_layers(job, units)
         )
@@ -104,6 +103,8 @@ class TrainingScreens:
         least = computation_bounds(graph, prices, settings.execution.comm_streams)
         # A what-if or an overlap may cut a layer's chain of transfers, but not its compute.
         is_rewritten = settings.what_if != WhatIf() or job.overlap_ep
+        # Where the power limit sets the clock, no layer is faster than at the highest.
+        fastest = prices.machine.power.top_clock if prices.machine.power and prices.load else 1.0
         least_us = {
             unit: sum(
                 least[name].inside_us.get(COMPUTE_STREAM, 0.0)
@@ -111,6 +112,7 @@ class TrainingScreens:
                 else least[name].time_us
                 for name in names[unit]
             )
+            / fastest
             for unit in names
         }
         both = Pass((usual,), F), Pass((usual,), B)
@@ -132,11 +134,11 @@ class TrainingScreens:
         plan, cluster = job.plan, job.cluster
         gather_us, scatter_us, sum_us, shard_weights = self._traffic_us(job, layers.usual)
         held = job.model.layers / plan.pp
-        each_pass_us = 2 * gather_us * (job.zero_stage == 3)
-        each_pass_us += scatter_us * sharding.reduces_each_pass(job)
+        each_pass_us = 2 * gather_us * job.reshards
+        each_pass_us += scatter_us * job.reduces_each_pass
         repeated_us = held * job.microbatches * each_pass_us
-        once_us = gather_us * (job.zero_stage < 3) + sum_us
-        once_us = held * (once_us + scatter_us * (not sharding.reduces_each_pass(job)))
+        once_us = gather_us * (not job.reshards) + sum_us
+        once_us = held * (once_us + scatter_us * (not job.reduces_each_pass))
         layers_us = (layers.before_us[-2] - layers.before_us[1]) * layers.slowdown / plan.pp
         sends = 2 * (job.microbatches * job.interleave + plan.pp) * (plan.pp > 1)
         link = cluster.local_link if plan.devices <= cluster.nvlink_domain else cluster.network_link
@@ -198,7 +200,8 @@ def _shape_of(job: Job) -> tuple[Hashable, ...]:
         for axis in ("tp", "cp", "ep")
         if plan.size(axis) > 1
     )
-    return places, job.micro_batch, (job.recomputed, job.recomputed_modules), shares_table
+    kernels = job.recomputed, job.recomputed_modules, job.unfused, job.autocasts
+    return places, job.micro_batch, kernels, shares_table
 
 
 def _pipeline_us(job: Job, before_us: Sequence[float]) -> float:

@@ -51,7 +51,7 @@ class Attention(Block):
         ]
         return [
             *low_rank * bool(self.query_rank),
-            Linear("attention.qkv", self.hidden, direct, Tag.QKV, "column"),
+            Linear("attention.qkv", self.hidden, direct, Tag.QKV, "column", matrices=3),
             *[Norm("attention.qk-norm", rotated, per_head=True)] * self.qk_norm,
             Rotary("attention.rotate", rotated, phases=Phase.TRAIN),
             # A decode kernel rotates its own token and writes it to the cache.

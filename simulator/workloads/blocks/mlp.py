@@ -22,9 +22,9 @@ class Mlp(Block):
 
     def ops(self, tp: int, name: str = "mlp") -> list[LayerOp]:
         """A gated MLP's two first matrices run as one."""
-        width = share(self.ffn, tp)
+        width, count = share(self.ffn, tp), 1 + self.gated_mlp
         return [
-            Linear(f"{name}.up", self.hidden, width * (1 + self.gated_mlp), Tag.UP, "column"),
+            Linear(f"{name}.up", self.hidden, width * count, Tag.UP, "column", matrices=count),
             Activation(f"{name}.activation", width, self.gated_mlp),
             Linear(f"{name}.down", width, self.hidden, Tag.DOWN, "row"),
         ]

@@ -65,6 +65,8 @@ class Linear(LayerOp):
     wide: bool = False
     # So many separate products.
     batch: int = 1
+    # Those that a checkpoint holds apart, and that run as one where the framework joins them.
+    matrices: int = 1
 
     @property
     def parameters(self) -> int:

@@ -139,11 +139,12 @@ def _unfused(job: Job, work: Attention, operand_bytes: int, result_bytes: int) -
     size = 2 * batch * work.q_len * work.kv_len
     scores = Matmul(work.q_len, work.kv_len, work.head_dim, batch, dtype, dtype, dtype)
     values = replace(scores, n=work.v_head_dim, k=work.kv_len)
+    read = size / 2 if work.causal and job.framework.causal_softmax else size
     parts: list[Part] = [
         Product("attention.scores", tag, operand_bytes, 0, scores),
-        Pointwise("attention.softmax", tag, size, size, size, 2 * size, size, role),
+        Pointwise("attention.softmax", tag, size, size, read, 2 * read, size, role),
     ]
-    if job.model.dropout:
+    if job.dropout:
         masked = 1.5 * size
         parts.append(Pointwise("attention.dropout", tag, masked, masked, size, masked, size, role))
     return [*parts, Product("attention.values", tag, 0, result_bytes, values)]

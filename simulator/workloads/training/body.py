@@ -28,10 +28,17 @@ class Body:
         self.prefix = ""
         # Further operands for the next op.
         self.needs: list[str] = []
-        # Transfers that must end before the exchange of that name begins.
-        self.due: dict[str, list[str]] = {}
+        # Where a layer moves its own experts: the starts that their matmuls wait for, the
+        # transfers that wait for their gradients, and the starts of those.
+        self.expert_gathers: list[str] = []
+        self.expert_reductions: list[tuple[str, Collective]] = []
+        self.reducing: list[str] = []
         self._asides: list[str] = []
         self._names: Counter[str] = Counter()
+
+    @property
+    def last_aside(self) -> str:
+        return self._asides[-1]
 
     def compute(
         self, name: str, work: Matmul | Attention | Kernel, aside: str = "", **options: Any
@@ -80,8 +87,6 @@ class Body:
     def exchange(self, name: str, work: Collective, stream: str, **options: Any) -> None:
         """A collective on the running value, with nothing launched beside it."""
         if work.group_size > 1:
-            for earlier in self.due.pop(self.prefix + name, ()):
-                self.join(earlier)
             blocks = not self.job.framework.compiled
             start = self.start(name, work, stream, self.value, sync=blocks, **options)
             self.value = self.done(start)

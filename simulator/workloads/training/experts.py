@@ -21,7 +21,7 @@ _FP8_SHARE = (1 + 4 / 128) / 2
 def routed(job: Job, op: Routed) -> list[Part]:
     model, plan, count = job.model, job.expert_plan, op.experts // job.ep
     scores = 4 * job.own_tokens * op.experts
-    choose = pointwise(job, "experts.choose", (4 * scores, scores), (4 * scores, scores), scores)
+    choose = pointwise("experts.choose", (4 * scores, scores), (4 * scores, scores), scores)
     tokens = job.per_tp(job.tokens)
     copies = max(round(tokens * op.top_k * job.expert_load), 1)
     own, sent = 2 * tokens * model.hidden, 2 * copies * model.hidden
@@ -48,14 +48,14 @@ def routed(job: Job, op: Routed) -> list[Part]:
         """What arrives is ordered by sender, and the experts need it by expert."""
         size = sent * split
         is_needed = count > 1 and plan.ep * split > 1 and job.dispatch in ("all-to-all", "sorted")
-        return [_moving(job, name, (size, size), (size, size))] * is_needed
+        return [_moving(name, (size, size), (size, size))] * is_needed
 
     if job.dispatch == "einsum":
         sort, combine = _masked_products(job, tokens, copies)
     else:
         kept = sent * (not job.framework.scales_inside_experts)
-        sort = _moving(job, "sort", (own, sent), (sent, own))
-        combine = _moving(job, "combine", (sent, own), (own + sent, sent), kept)
+        sort = _moving("sort", (own, sent), (sent, own))
+        combine = _moving("combine", (sent, own), (own + sent, sent), kept)
     return [
         replace(choose, role=Role.TOP_K, is_read_by_host=job.waits_for_routing),
         sort,
@@ -71,10 +71,10 @@ def routed(job: Job, op: Routed) -> list[Part]:
 
 
 def _moving(
-    job: Job, name: str, forward: tuple[int, int], backward: tuple[int, int], saved_bytes: int = 0
+    name: str, forward: tuple[int, int], backward: tuple[int, int], saved_bytes: int = 0
 ) -> Part:
     """Every framework has kernels of its own to move tokens, however little else it fuses."""
-    part = pointwise(job, f"experts.{name}", forward, backward, saved_bytes)
+    part = pointwise(f"experts.{name}", forward, backward, saved_bytes)
     return replace(part, role=Role.PERMUTE)
 
 

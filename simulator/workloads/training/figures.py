@@ -1,6 +1,6 @@
 """What a step time means for a training job, and how far to trust it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -37,14 +37,14 @@ def class_of(job: Job) -> str:
 def figures(job: Job, step_time_us: float, budget_tokens: float | None) -> list[Figure]:
     seconds, devices = max(step_time_us, 1e-3) / 1e6, job.plan.devices
     rate = job.global_batch * job.seq_len / seconds
-    tokens = budget_tokens or _USUAL_TOKENS
+    tokens = _USUAL_TOKENS if budget_tokens is None else budget_tokens
     days = tokens / rate / _SECONDS_A_DAY
     peak_tflops = job.cluster.gpu.matmul_flops_per_s(job.matmul_dtype) / 1e12
     tflops = model_flops(job) / seconds / devices / 1e12
     peak = f"the dense {job.precision.upper().removesuffix('-BLOCK')} peak of {peak_tflops:,.0f}"
     batch = f"{job.global_batch:,} × {job.seq_len:,} tokens a step"
     return [
-        *_error_range(job, step_time_us),
+        _error_range(job, step_time_us),
         *job.model.figures,
         Figure("tokens_per_s", rate, "tokens/s", f"{rate:,.0f}; {rate / devices:,.0f} a GPU"),
         Figure("tokens_per_s_per_gpu", rate / devices, "", ""),
@@ -67,18 +67,43 @@ def figures(job: Job, step_time_us: float, budget_tokens: float | None) -> list[
 _SHORT = "causal attention, no recomputation"
 
 
+def mfu(job: Job, step_time_s: float) -> float:
+    peak_flops_per_s = job.cluster.gpu.matmul_flops_per_s(job.matmul_dtype)
+    return model_flops(job) / step_time_s / job.plan.devices / peak_flops_per_s
+
+
+def error_ratios(job: Job, validated: Mapping[str, Any] | None = None) -> tuple[float, float]:
+    """Factors on a predicted step, between which 80% of measured ones lie."""
+    validated = validated or _validated()
+    low, high = validated["classes"][class_of(job)]["measured_over_predicted"]
+    widening = _widening(job, validated)
+    return low**widening, high**widening
+
+
+def widest_error() -> tuple[float, float]:
+    """The same for a step of any class."""
+    ends = [each["measured_over_predicted"] for each in _validated()["classes"].values()]
+    return min(low for low, _ in ends), max(high for _, high in ends)
+
+
 def ratio_error(job: Job) -> tuple[float, float]:
-    """Factors on a predicted ratio of two plans' steps, between which 80% of measured ones lie."""
-    low, high = _validated()["classes"][class_of(job)]["measured_over_predicted"]
-    return (low / high) ** 0.5, (high / low) ** 0.5
+    """The same on the ratio of two plans' steps, in which much of their error cancels."""
+    high = _validated()["ratio_of_plans"] ** _widening(job, _validated())
+    return 1 / high, high
 
 
-def _error_range(job: Job, step_time_us: float) -> Iterator[Figure]:
-    found = _validated()["classes"].get(class_of(job))
-    if found:
-        low, high = (step_time_us * ratio for ratio in found["measured_over_predicted"])
-        text = f"{format_us(low)} to {format_us(high)}; held 80% of {found['rows']} like runs"
-        yield Figure("step_time_range_us", [low, high], "likely on real GPUs", text)
+def _widening(job: Job, validated: Mapping[str, Any]) -> float:
+    """On the logarithms of a range's ends. A GPU that is a guess lies outside twice over."""
+    steps = bool(beyond_measured(job, validated)) + (not job.cluster.gpu.is_known_architecture)
+    return float(validated["widening_outside"] ** steps)
+
+
+def _error_range(job: Job, step_time_us: float) -> Figure:
+    low, high = (step_time_us * ratio for ratio in error_ratios(job))
+    rows = _validated()["classes"][class_of(job)]["rows"]
+    wider = ", widened" * (_widening(job, _validated()) > 1)
+    text = f"{format_us(low)} to {format_us(high)}; 80% range, from {rows} like runs{wider}"
+    return Figure("step_time_range_us", [low, high], "likely on real GPUs", text)
 
 
 def traits(job: Job) -> dict[str, float]:
@@ -98,8 +123,7 @@ def kind_of(job: Job) -> str:
     return f"{sort} {job.framework.name}"
 
 
-def outside_validation(job: Job) -> Iterator[str]:
-    validated = _validated()
+def beyond_measured(job: Job, validated: Mapping[str, Any]) -> list[str]:
     beyond = [
         f"{name} {value:,} (measured: {low:,} to {high:,})"
         for name, value in traits(job).items()
@@ -111,15 +135,19 @@ def outside_validation(job: Job) -> Iterator[str]:
         beyond.append(f"no run on {gpu.name} (taken as {gpu.nearest_generation.capitalize()})")
     if kind_of(job) not in validated["kinds"]:
         beyond.append(f"no {kind_of(job)} run")
-    techniques = {
-        job.precision: job.is_block_scaled,
-        "Muon": job.optimizer.name == "muon",
-    }
-    beyond += [f"no run with {name}" for name, is_used in techniques.items() if is_used]
-    if beyond:
+    unmeasured = (name for name in techniques(job) if name not in validated["techniques"])
+    return beyond + [f"no run with {name}" for name in unmeasured]
+
+
+def techniques(job: Job) -> list[str]:
+    return [job.precision, *["Muon"] * (job.optimizer.name == "muon")]
+
+
+def outside_validation(job: Job) -> Iterator[str]:
+    if beyond := beyond_measured(job, _validated()):
         yield (
             f"This job lies outside the measured runs that lhsim was checked on: "
-            f"{'; '.join(beyond)}. Its error may be larger than the range given."
+            f"{'; '.join(beyond)}. Its range is widened, and its error may be larger still."
         )
 
 

@@ -1,6 +1,7 @@
 """What each framework overlaps, buckets and fuses, from models/frameworks/.
 
-A file gives today's behaviour. Its `until` section gives what differed up to some year.
+A file gives what an ordinary user gets today. Its `tuned` section gives what its makers' fastest
+recipes change, and `until` what differed up to some year.
 """
 
 from functools import cache
@@ -15,6 +16,7 @@ AttentionKernel = Literal["cudnn", "flash3", "flash2", "flash1", "unfused"]
 ContextExchange = Literal["ring", "all-gather", "all-to-all"]
 Dispatch = Literal["all-to-all", "deepep", "einsum", "sorted"]
 GradientType = Literal["bf16", "fp32"]
+Fusable = Literal["rms-norm", "rotary", "swiglu", "loss"]
 
 # The newest software that any measurement comes from.
 LATEST_YEAR = 2026
@@ -33,8 +35,9 @@ class Framework(Spec):
     data_axis: Literal["dp", "fsdp"] = "dp"
     zero_stage: int = 0
     selective: str = "core_attn"
-    # For models with latent attention, if it differs.
+    # For models with latent attention, which take DeepSeek-V3's recipe, where that differs.
     latent_selective: str | None = None
+    latent_gradients: GradientType | None = None
     attention: AttentionKernel = "flash2"
     context_parallel: ContextExchange = "ring"
     sequence_parallel: bool = True
@@ -45,6 +48,13 @@ class Framework(Spec):
     dispatch: Dispatch = "all-to-all"
     # For models that send each token to many narrow experts.
     fine_grained_dispatch: Dispatch | None = None
+    prefetches_experts: bool = True
+    unfused: tuple[Fusable, ...] = ()
+    # None if it cannot use torch.compile.
+    compile: bool | None = None
+    # For a model with a plain MLP that does not say.
+    dropout: bool = False
+    reshards_in_pipeline: bool = True
 
     # The pipeline schedules that it has, and those among them under which it has `overlap.ep`.
     schedules: tuple[str, ...] = ("1f1b", "gpipe")
@@ -58,8 +68,6 @@ class Framework(Spec):
     hides_input_gradient: bool = False
     # Under sequence parallelism, a layer keeps only its share of its input and gathers it again.
     regathers_input: bool = False
-    # Of a Llama-style layer, what runs as separate PyTorch ops for want of a fused kernel.
-    unfused: tuple[Literal["rotary", "swiglu", "rms-norm"], ...] = ()
     # An expert group may span tensor-parallel ranks, in place of splitting each expert over them.
     folds_experts: bool = False
     # Weight gradients are added up by the matmul itself, and not by a kernel after it.
@@ -80,6 +88,18 @@ class Framework(Spec):
     caches_fp8_weights: bool = False
     # The loss's gradient overwrites the 16-bit logits. Otherwise they are kept in FP32 too.
     loss_in_place: bool = False
+    # The softmax of its unfused attention reads only the scores that the mask leaves.
+    causal_softmax: bool = False
+    # An unfused loss is PyTorch's own, whose gradient takes two more arrays of FP32 logits.
+    loss_by_log_softmax: bool = False
+    # Queries, keys, values, gate and up are each a matmul of their own.
+    separate_matrices: bool = False
+    # Unless it is sharded, the model stays in FP32 and runs under torch.autocast.
+    autocast: bool = False
+    # `zero_grad` drops the gradients, and the backward pass makes them anew.
+    frees_gradients: bool = False
+    # The embedding and the head are FSDP's root, which stays gathered for the whole step.
+    keeps_ends_gathered: bool = False
 
 
 def framework_names() -> dict[str, str]:
@@ -103,10 +123,12 @@ def checked_framework(name: object) -> str:
 
 
 @cache
-def load_framework(name: str, year: int = LATEST_YEAR) -> Framework:
+def load_framework(name: str, year: int = LATEST_YEAR, tuned: bool = False) -> Framework:
     document = read_document(bundled_files("models/frameworks")[name])
     fields = {"name": name} | document.data
     del fields["version"]
+    recipe = fields.pop("tuned", {})
+    fields |= recipe if tuned else {}
     for until, changes in sorted(fields.pop("until", {}).items(), reverse=True):
         fields |= changes if year <= until else {}
     return parse_spec(Framework, Document(fields, document.path, document.text))

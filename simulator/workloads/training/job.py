@@ -39,6 +39,12 @@ class Job:
     context_parallel: str
     sequence_parallel: bool
     zero_stage: int
+    # Sharded weights are dropped after each pass, and gathered again for the next.
+    reshards: bool
+    prefetches_experts: bool
+    unfused: frozenset[str]
+    is_fused_by_compiler: bool
+    dropout: bool
     gradient_bytes: int
     overlap_tp: bool
     overlap_dp: bool
@@ -109,7 +115,35 @@ class Job:
     @property
     def hidden_bytes(self) -> int:
         """The residual stream on one rank."""
-        return 2 * self.own_tokens * self.model.hidden
+        return self.stream_value_bytes * self.own_tokens * self.model.hidden
+
+    @property
+    def autocasts(self) -> bool:
+        """The model is in FP32, and each matmul casts what it takes. FSDP casts it as a whole."""
+        is_wide = self.optimizer.master_weights and self.zero_stage == 0
+        return self.framework.autocast and is_wide
+
+    @property
+    def stream_value_bytes(self) -> int:
+        return 4 if self.autocasts else 2
+
+    @property
+    def reduces_each_pass(self) -> bool:
+        """A pipeline keeps whole gradients to its last microbatch, unless it reshards."""
+        return self.reshards or (self.zero_stage >= 2 and self.plan.pp == 1)
+
+    @property
+    def frees_gradients(self) -> bool:
+        """They exist only from the one backward pass to the optimizer: no bucket holds them."""
+        has_buckets = self.plan.data_ranks > 1 and self.zero_stage < 3
+        is_once = self.microbatches == 1 and self.plan.pp == 1
+        return self.framework.frees_gradients and is_once and not has_buckets
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether a kernel adds each microbatch's gradients to the step's."""
+        is_alone = (self.microbatches == 1 and self.framework.compiled) or self.frees_gradients
+        return not (is_alone or self.reduces_each_pass)
 
     @property
     def dtype(self) -> str:

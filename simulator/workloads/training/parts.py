@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from simulator.graph import NOTHING, Collective, Kernel, Matmul, Role
+from simulator.graph import Collective, Kernel, Matmul, Role
 from simulator.workloads.blocks.ops import Tag
 from simulator.workloads.training.body import Body
+from simulator.workloads.training.eager import Directions
 
 
 @dataclass(frozen=True)
@@ -37,30 +38,37 @@ class Pointwise(Part):
     backward_read_bytes: float
     backward_written_bytes: float
     role: Role = Role.POINTWISE
-    # As separate PyTorch ops, it moves this many times the bytes.
-    passes: float = 1.0
     # The host reads its result, and so waits for it, before it launches more.
     is_read_by_host: bool = False
 
     def forward(self, body: Body) -> None:
-        self._stream(body, self.name, self.read_bytes, self.result_bytes, self.is_read_by_host)
+        sizes = self.read_bytes, self.result_bytes
+        body.kernel(self.name, *sizes, self.role, host_waits=self.is_read_by_host)
 
     def backward(self, body: Body) -> None:
         if written := self.backward_written_bytes:
-            self._stream(body, f"{self.name}.grad", self.backward_read_bytes, written, False)
+            body.kernel(f"{self.name}.grad", self.backward_read_bytes, written, self.role)
 
     def work(self, backward: bool) -> Kernel:
         if backward:
             return Kernel(round(self.backward_read_bytes), round(self.backward_written_bytes))
         return Kernel(round(self.read_bytes), round(self.result_bytes))
 
-    def _stream(self, body: Body, name: str, read: float, written: float, waits: bool) -> None:
-        if more := self.passes - 1:
-            sizes = read * more, written * more
-            source = body.value
-            body.kernel(f"{name}.unfused", *sizes, Role.UNFUSED, shape=NOTHING)
-            body.needs.append(source)
-        body.kernel(name, read, written, self.role, host_waits=waits)
+
+@dataclass(frozen=True)
+class Unfused(Part):
+    """Such a kernel's work as separate PyTorch ops."""
+
+    kernels: Directions
+    gradient_bytes: float
+    # What its backward pass holds for a moment beside its operands and its result.
+    scratch_bytes: float = 0
+
+    def forward(self, body: Body) -> None:
+        self.kernels[0].write(body, self.name, self.result_bytes)
+
+    def backward(self, body: Body) -> None:
+        self.kernels[1].write(body, f"{self.name}.grad", self.gradient_bytes, self.scratch_bytes)
 
 
 @dataclass(frozen=True)

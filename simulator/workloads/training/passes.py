@@ -6,7 +6,7 @@ dp        |gather 1| gather 2 | gather 3 |              gradients of the unit be
 
 from collections import Counter, deque
 from collections.abc import Iterator
-from itertools import chain, groupby
+from itertools import filterfalse, groupby
 from typing import NamedTuple
 
 from simulator.graph import NOTHING, Collective, CollectiveKind
@@ -36,6 +36,8 @@ class _Run(NamedTuple):
     unit: Unit
     computes: Computes
     transfers: tuple[tuple[str, Collective], ...]
+    # Those of its own experts, where they do not run beside its neighbours.
+    own: tuple[tuple[str, Collective], ...] = ()
 
 
 class Passes:
@@ -67,7 +69,7 @@ class Passes:
                 self._after_recv(body)
             exposed(body, first)
         for together, alike in groupby(_side_by_side([runs for _, runs, _ in laid_out])):
-            unit, computes, transfers = together[0]
+            unit, computes, transfers, _ = together[0]
             if transfers or computes is not F or not unit.is_head:
                 body.run(unit.name, self._unit(together), len(list(alike)))
         for _, _, last in laid_out:
@@ -87,9 +89,14 @@ class Passes:
         after = {unit: reductions(job, [unit], each.scatters, each.sums) for unit in distinct}
         if not (job.overlap_dp and (each.gathers or each.scatters or each.sums)):
             return [], [_Run(u, each.computes, (*before[u], *after[u])) for u in units], []
+        own: dict[Unit, Transfers] = {unit: [] for unit in distinct}
+        for moves in (before, after) if not job.prefetches_experts else ():
+            for unit, transfers in moves.items():
+                own[unit] += filter(_moves_experts, transfers)
+                moves[unit] = list(filterfalse(_moves_experts, transfers))
         coming, gone = [*map(before.get, units[1:]), None], [None, *map(after.get, units)]
         runs = [
-            _Run(unit, each.computes, (*(a or ()), *(b or ())))
+            _Run(unit, each.computes, (*(a or ()), *(b or ())), tuple(own[unit]))
             for unit, a, b in zip(units, coming, gone, strict=False)
         ]
         return before[units[0]], runs, after[units[-1]]
@@ -106,7 +113,7 @@ class Passes:
 
     def _unit(self, key: tuple[_Run, ...]) -> str:
         if key not in self._units:
-            unit, computes, _ = key[0]
+            unit = key[0].unit
             transfers = [each for run in key for each in run.transfers]
             body = self.body(f"{unit.name}.{name_of(*(run.computes for run in key))}")
             gathered = [each for each in transfers if each[1].kind is CollectiveKind.ALL_GATHER]
@@ -117,12 +124,16 @@ class Passes:
                 starts = []
                 exposed(body, gathered)
             self._copy_buckets(body, gathered, reduced)
-            if self.job.framework.compiled and self.job.plan.ep > 1:
-                starts = _beside_the_experts(body, starts, computes is not F)
+            for name, work in (each for run in key for each in run.own):
+                if work.kind is CollectiveKind.ALL_GATHER:
+                    body.expert_gathers.append(body.start(name, work, "dp", "input"))
+                else:
+                    body.expert_reductions.append((name, work))
             write(body, [run[:2] for run in key])
             if not self.job.overlap_dp:
                 exposed(body, reduced)
-            for start in [*starts, *chain(*body.due.values())]:
+            starts += [body.start(*each, "dp", body.value) for each in body.expert_reductions]
+            for start in [*starts, *body.expert_gathers, *body.reducing]:
                 body.finish_aside(start)
             self._units[key] = body.close()
         return self._units[key]
@@ -147,20 +158,9 @@ def _side_by_side(passes: list[list[_Run]]) -> Iterator[tuple[_Run, ...]]:
         yield tuple(runs.popleft() for runs in alone[:1] or pending)
 
 
-def _beside_the_experts(body: Body, starts: list[str], backward: bool) -> list[str]:
-    """Spread the experts' gathers between the all-to-alls, and give the other starts.
-
-    A compiled module has each before its matmul. Left free, XLA's scheduler would put them all
-    after the last all-to-all, with nothing beside them.
-    """
-    gathering = [start for start in starts if start.startswith("gather-experts")]
-    first, second = (
-        ("recompute.experts.return", "experts.dispatch.grad")
-        if backward
-        else ("experts.dispatch", "experts.return")
-    )
-    body.due = {first: gathering[:1], second: gathering[1:]}
-    return [start for start in starts if start not in gathering]
+def _moves_experts(transfer: tuple[str, Collective]) -> bool:
+    """The all-reduce among copies follows the reduce-scatter, so it stays beside the next unit."""
+    return transfer[0] in ("gather-experts", "reduce-experts")
 
 
 def exposed(body: Body, transfers: Transfers) -> None:

@@ -69,18 +69,18 @@ def gathers(job: Job, units: Iterable[Unit]) -> Transfers:
     units = list(units)
     are_layers = all(unit.is_layer for unit in units)
     narrow = job.is_narrow and job.framework.gathers_fp8 and job.zero_stage == 3 and are_layers
-    dtype = job.matmul_dtype if narrow else job.dtype
-    size = job.value_bytes(dtype)
-    if job.framework.gathers_masters and job.optimizer.master_weights and not narrow:
-        size, dtype = 4, "f32"
-    return [
-        (
-            f"gather-{each.name}",
-            job.collective("all-gather", each.weights * size, each.sharded, dtype),
-        )
-        for each in buckets(job, units)
-        if each.sharded.size > 1
-    ]
+    found = []
+    for each in buckets(job, units):
+        # A compiler gathers experts where the model says, which is before they are quantised.
+        is_narrow = narrow and not (each.name == "experts" and job.framework.compiled)
+        dtype = job.matmul_dtype if is_narrow else job.dtype
+        size = job.value_bytes(dtype)
+        if job.framework.gathers_masters and job.optimizer.master_weights and not is_narrow:
+            size, dtype = 4, "f32"
+        if each.sharded.size > 1:
+            work = job.collective("all-gather", each.weights * size, each.sharded, dtype)
+            found.append((f"gather-{each.name}", work))
+    return found
 
 
 def reductions(job: Job, units: Iterable[Unit], sharded: bool, copied: bool) -> Transfers:
@@ -95,11 +95,6 @@ def reductions(job: Job, units: Iterable[Unit], sharded: bool, copied: bool) -> 
             work = job.collective("all-reduce", size / each.sharded.size, each.copied, dtype)
             found.append((f"sum-{each.name}", work))
     return found
-
-
-def reduces_each_pass(job: Job) -> bool:
-    """A pipeline keeps whole gradients until its last microbatch, unless weights are sharded."""
-    return job.zero_stage == 3 or (job.zero_stage == 2 and job.plan.pp == 1)
 
 
 def shard_weights(job: Job, units: Iterable[Unit]) -> int:
@@ -118,20 +113,34 @@ def state_of(job: Job, units: list[Unit]) -> State:
     whole, shard = sum(unit.weights * n for unit, n in counts.items()), shard_weights(job, units)
     layers = [unit for unit in counts if unit.is_layer]
     largest = max((unit.weights for unit in layers), default=0)
-    if job.zero_stage == 3 or shard == whole:
-        weights = 2 * shard * (job.framework.keeps_working_copy or not job.optimizer.master_weights)
+    if job.reshards or shard == whole:
+        has_copy = job.framework.keeps_working_copy or job.autocasts
+        weights = 2 * shard * (has_copy or not job.optimizer.master_weights)
     else:
         weights = 2 * whole
     if job.is_narrow and job.framework.caches_fp8_weights and job.zero_stage < 3:
         # Scales go along one dimension, so each direction needs its own copy.
         each = job.value_bytes(job.matmul_dtype) * (1 + job.is_block_scaled)
         weights += round(each * sum(unit.weights * counts[unit] for unit in layers))
-    gradients = job.gradient_bytes * (shard if reduces_each_pass(job) else whole)
+    gradients = job.gradient_bytes * (shard if job.reduces_each_pass else whole)
     # The layer in use, gathered, and the gradients of the one before it on their way out.
-    buffers = 2 * largest * (job.zero_stage == 3 and shard < whole)
-    buffers += job.gradient_bytes * largest * (reduces_each_pass(job) and shard < whole)
+    buffers = 2 * largest * (job.reshards and shard < whole)
+    buffers += job.gradient_bytes * largest * (job.reduces_each_pass and shard < whole)
+    if job.framework.keeps_ends_gathered and job.reshards and shard < whole:
+        buffers += 2 * sum(unit.weights for unit in counts if not unit.is_layer)
+    if job.frees_gradients:
+        # They grow as the activations go, so only what they need beyond those adds to the peak.
+        freed = sum(unit.saved_bytes * n + unit.loss_bytes for unit, n in counts.items())
+        freed += weights * job.autocasts
+        gradients = max(gradients + _last_gradient_bytes(job, units) - freed, 0)
     if job.framework.fuses_accumulation:
         # Autograd is handed a stand-in for each shape of weight gradient, and these are kept.
         buffers += 2 * max((unit.dense_weights for unit in layers), default=0)
         buffers += 2 * sum(unit.weights for unit in counts if unit.is_head)
     return State(weights, gradients, optimizer_bytes(job, units), buffers)
+
+
+def _last_gradient_bytes(job: Job, units: list[Unit]) -> int:
+    """A tied table's two gradients are both held until they are added."""
+    tables = (unit.borrowed_weights for unit in units if unit.is_head)
+    return job.gradient_bytes * sum(tables) * (job.zero_stage < 3)

@@ -124,11 +124,11 @@ class _Rank:
         job, body = self.job, self.body
         cleared = self._state.gradients * (job.microbatches > 1 or job.framework.fuses_accumulation)
         body.kernel("begin", 0, cleared, Role.STEP_START, shape=NOTHING)
-        for stage in self.own if self._interleaves and job.zero_stage < 3 else ():
+        for stage in self.own if self._interleaves and not job.reshards else ():
             self._gathering[stage] = self._in_background(sharding.gathers(job, self.stages[stage]))
 
     def _reductions(self, units: Sequence[Unit]) -> sharding.Transfers:
-        return sharding.reductions(self.job, units, not sharding.reduces_each_pass(self.job), True)
+        return sharding.reductions(self.job, units, not self.job.reduces_each_pass, True)
 
     def _in_background(self, transfers: sharding.Transfers) -> list[str]:
         body, is_light = self.body, not self.job.shares_links
@@ -155,7 +155,7 @@ class _Rank:
             size_bytes = job.gradient_bytes * local_vocab(job) * job.model.hidden
             exposed(body, [("sum-embeddings", job.collective("all-reduce", size_bytes, groups))])
         self._update()
-        if not job.overlap_dp and job.zero_stage < 3:
+        if not job.overlap_dp and not job.reshards:
             exposed(body, sharding.gathers(job, self.units))
 
     def _update(self) -> None:
@@ -172,7 +172,8 @@ class _Rank:
             for work in muon.products(job, self.units):
                 iteration.compute("muon", work, shape=NOTHING)
             body.run("muon", iteration.close(), muon.ITERATIONS)
-        sizes = gradients + state, state + 2 * weights
+        has_copy = job.framework.keeps_working_copy or not job.optimizer.master_weights
+        sizes = gradients + state, state + 2 * weights * has_copy
         body.kernel("optimizer", *sizes, Role.OPTIMIZER, shape=NOTHING)
 
     def _computation(self, tasks: tuple[Task, ...]) -> str:
@@ -193,7 +194,7 @@ class _Rank:
         """Once-a-step traffic runs inside the first and last pass, unless other stages hide it."""
         job, units, computes = self.job, self.stages[task.stage], task.computes
         once = task.is_outermost and job.overlap_dp and not self._interleaves
-        gathers = job.zero_stage == 3 and computes is not W
+        gathers = job.reshards and computes is not W
         if computes in (F, I):
             return Pass(units, computes, gathers or once)
-        return Pass(units, computes, gathers, sharding.reduces_each_pass(job) or once, once)
+        return Pass(units, computes, gathers, job.reduces_each_pass or once, once)

@@ -10,14 +10,15 @@ from simulator.graph import NOTHING, Role
 from simulator.workloads.blocks.block import Layer, layer_ops
 from simulator.workloads.blocks.experts import Experts
 from simulator.workloads.blocks.ops import Linear, Phase, Tag
+from simulator.workloads.training import eager
 from simulator.workloads.training.attention import Fused
 from simulator.workloads.training.body import Body
 from simulator.workloads.training.job import Job
 from simulator.workloads.training.linear import Weighted, linear
 from simulator.workloads.training.lowering import lower
-from simulator.workloads.training.parts import Exchange, Part
-from simulator.workloads.training.pointwise import norm, pointwise
-from simulator.workloads.training.recompute import MODULES, Module
+from simulator.workloads.training.parts import Exchange, Part, Unfused
+from simulator.workloads.training.pointwise import before_linear, norm, pointwise
+from simulator.workloads.training.recompute import MODULES, POLICIES, Module
 
 # Frameworks pad the vocabulary so that each rank's share suits the matrix units.
 VOCAB_MULTIPLE = 128
@@ -35,6 +36,8 @@ class Unit:
     borrowed_weights: int = 0
     # Those of Megatron's --recompute-modules.
     recomputed_modules: frozenset[str] = frozenset()
+    # Of a gated MLP's two first matmuls, only the second is recomputed.
+    keeps_gate: bool = False
 
     @property
     def is_head(self) -> bool:
@@ -64,7 +67,8 @@ class Unit:
             return self.input_bytes
         if Tag.POINTWISE in self.recomputed:
             kept = sum(part.result_bytes for part in self.parts if part.tag not in self.recomputed)
-            return round(self.input_bytes + kept)
+            gates = sum(part.result_bytes / 2 for part in self.parts if self._is_halved(part))
+            return round(self.input_bytes + kept + gates)
         if self.recomputed_modules:
             return round(sum(self._kept_bytes()))
         # Only a recomputed stretch's first part keeps its operands.
@@ -76,6 +80,12 @@ class Unit:
                 if part.tag not in self.recomputed or before != part.tag
             )
         )
+
+    @property
+    def loss_bytes(self) -> int:
+        """About what the head holds while its loss runs backward."""
+        losses = (part for part in self.parts if part.name == "loss")
+        return round(sum(part.saved_bytes + getattr(part, "scratch_bytes", 0) for part in losses))
 
     def _kept_bytes(self) -> Iterator[float]:
         """A recomputed module keeps its input alone."""
@@ -95,6 +105,14 @@ class Unit:
     def recomputes(self, part: Part) -> bool:
         return part.tag in self.recomputed or self._module_of(part) is not None
 
+    def _is_halved(self, part: Part) -> bool:
+        return self.keeps_gate and part.name == "mlp.up"
+
+    def recomputation_of(self, part: Part) -> Part:
+        if isinstance(part, Weighted) and self._is_halved(part):
+            return replace(part, work=replace(part.work, n=part.work.n // 2))
+        return part
+
     @cached_property
     def deferred_bytes(self) -> int:
         """What it holds from its input gradient to its weight gradient."""
@@ -109,7 +127,10 @@ def layer(job: Job, blocks: Layer) -> Unit:
     is_windowed = any(0 < getattr(block, "window", 0) < job.seq_len for block in blocks)
     name = "moe-" * is_moe + "layer" + "-windowed" * is_windowed
     norms = len(blocks) * job.model.norm_parameters
-    return Unit(name, parts, job.hidden_bytes, job.recomputed, norms, 0, job.recomputed_modules)
+    keeps_gate = job.model.gated_mlp and job.recomputed == POLICIES["per_op"]
+    return Unit(
+        name, parts, job.hidden_bytes, job.recomputed, norms, 0, job.recomputed_modules, keeps_gate
+    )
 
 
 def local_vocab(job: Job) -> int:
@@ -136,21 +157,29 @@ def embedding(job: Job) -> Unit:
 def head(job: Job) -> Unit:
     model, plan = job.model, job.plan
     vocab = local_vocab(job)
-    logits = 2 * job.tokens * vocab
-    product = linear(job, Linear("head", model.hidden, vocab, Tag.POINTWISE, "column", wide=True))
-    if job.framework.loss_in_place:
-        loss: Part = _InPlaceLoss("loss", Tag.POINTWISE, logits, 0)
-    else:
-        wide = 2 * logits
-        loss = pointwise(job, "loss", (2 * logits, wide), (wide + logits, logits), wide)
+    op = Linear("head", model.hidden, vocab, Tag.POINTWISE, "column", wide=True)
+    product, loss = linear(job, op), _loss(job, 2 * job.tokens * vocab)
     # Each token's highest logit, the sum of its exponentials and its target's logit.
     sums = job.collective("all-reduce", 3 * 4 * job.tokens, plan.groups("tp"), "f32")
     total = Exchange("loss.sum", Tag.POINTWISE, 0, 0, sums, None, "tp")
     borrowed = product.weights if model.tied_embeddings and job.ends_share_a_rank else 0
-    parts = (norm(job, "head.norm"), product, loss, total)
+    parts = (norm(job, "head.norm"), *before_linear(job, op), product, loss, total)
     return Unit(
         "head", parts, job.hidden_bytes, other_weights=model.hidden, borrowed_weights=borrowed
     )
+
+
+def _loss(job: Job, logits: int) -> Part:
+    """`logits` are their bytes at 16 bits."""
+    wide = 2 * logits
+    if "loss" in job.unfused:
+        # Two more arrays in FP32, in part where the 16-bit logits were.
+        scratch = (2 * wide - logits) * job.framework.loss_by_log_softmax
+        kernels = eager.cross_entropy(logits / 2)
+        return Unfused("loss", Tag.POINTWISE, wide, wide, kernels, logits, scratch)
+    if job.framework.loss_in_place:
+        return _InPlaceLoss("loss", Tag.POINTWISE, logits, 0)
+    return pointwise("loss", (2 * logits, wide), (wide + logits, logits), wide)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """The `workload` section of a training scenario. A key left out takes its framework's default."""
 
+import re
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BeforeValidator, Field
 
@@ -26,13 +27,14 @@ from simulator.workloads.training.frameworks import (
     ContextExchange,
     Dispatch,
     Framework,
+    Fusable,
     GradientType,
     checked_framework,
     load_framework,
 )
 from simulator.workloads.training.job import Job
 from simulator.workloads.training.optimizer import Optimizer
-from simulator.workloads.training.recompute import checked_recompute, recomputed_by
+from simulator.workloads.training.recompute import PAX_POLICIES, checked_recompute, recomputed_by
 from simulator.workloads.training.step import build_step
 from simulator.workloads.workload import Built, Workload
 
@@ -49,6 +51,12 @@ _FINE_GRAINED_TOP_K = 4
 
 def _lower(name: Any) -> Any:
     return name.lower() if isinstance(name, str) else name
+
+
+def _listed(names: Any) -> Any:
+    if isinstance(names, bool):
+        return get_args(Fusable) * names
+    return re.findall(r"[^\s,+]+", names) if isinstance(names, str) else names
 
 
 class Overlap(Spec):
@@ -96,6 +104,8 @@ class Experts(Routing):
     # The shared experts run beside the dispatch, and the experts' weight gradients beside its own.
     overlap_shared: bool = False
     delay_weight_gradients: bool | None = None
+    # Sharded experts are gathered and reduced beside the neighbouring layers, not inside their own.
+    prefetch: bool | None = None
 
 
 class Training(Workload):
@@ -110,10 +120,17 @@ class Training(Workload):
     framework: Annotated[str, BeforeValidator(checked_framework)] = "xla"
     # Of the framework's release. Older ones overlap and fuse less.
     software_year: int = Field(LATEST_YEAR, ge=2000, le=2100)
+    # The defaults of its makers' fastest recipes, in place of those that an ordinary user gets.
+    tuned: bool = False
+    # torch.compile, which fuses all that `unfused` does not name.
+    compile: bool | None = None
+    # What runs as separate PyTorch ops, for want of a fused kernel.
+    unfused: Annotated[tuple[Fusable, ...], BeforeValidator(_listed)] | None = None
     attention: AttentionKernel | None = None
     context_parallel: ContextExchange | None = None
     sequence_parallel: bool | None = None
     zero_stage: int | None = Field(None, ge=0, le=3)
+    reshard_after_forward: bool | None = None
     gradients: GradientType | None = None
     overlap: Overlap = Field(default_factory=Overlap)
     pipeline: Pipeline = Field(default_factory=Pipeline)
@@ -122,7 +139,7 @@ class Training(Workload):
     # The whole step is one graph, so the host neither launches its ops nor reads their results.
     cuda_graphs: bool = False
     # The whole run's budget, such as "15 T".
-    tokens: Amount | None = None
+    tokens: Annotated[Amount, Field(gt=0)] | None = None
 
     def devices(self) -> int | None:
         """A plan with no data degree fills its cluster, which is one node if that is enough."""
@@ -139,6 +156,15 @@ class Training(Workload):
         yield from checks.notes(job, self.moe.imbalance or 1.0)
         if refused := self.refusal(job):
             yield f"{job.framework.name} itself lacks {refused}. This is what it would give."
+        if self.compile is not None and job.framework.compile is None:
+            yield (
+                f"`compile` has no effect, as {job.framework.name} of {self.software_year} does "
+                "not use torch.compile. `unfused` says which kernels it lacks."
+            )
+        if self.recompute in PAX_POLICIES and job.framework.name == "xla":
+            yield f"{self.recompute} is a policy of Pax. If you run that, set `framework: pax`."
+        if self.tuned and job.framework == load_framework(self.framework, self.software_year):
+            yield f"`tuned` has no effect on {job.framework.name} of {self.software_year}."
         if self.overlap.ep and job.ep == 1:
             yield "`overlap.ep` has no effect, as no experts are spread over `ep`."
         if (
@@ -163,7 +189,7 @@ class Training(Workload):
 
     def job(self, cluster: Cluster) -> Job:
         """With every default taken."""
-        framework = load_framework(self.framework, self.software_year)
+        framework = load_framework(self.framework, self.software_year, self.tuned)
         model, moe, (plan, folded) = self.model, self.moe, self._plan(cluster, framework)
         ep, (scheme, chunks) = plan.ep * folded, self._scheme(plan)
         seq_len = self.seq_len or min(model.max_seq_len or _USUAL_SEQ_LEN, _USUAL_SEQ_LEN)
@@ -177,6 +203,7 @@ class Training(Workload):
         capacity = moe.capacity_factor or (1.0 if dispatch == "einsum" else None)
         tokens = -(-self.micro_batch * seq_len // (plan.cp * plan.tp))
         selective = (model.is_mla and framework.latent_selective) or framework.selective
+        gradients = (model.is_mla and framework.latent_gradients) or framework.gradients
         tags, modules = recomputed_by(
             selective if self.recompute == "selective" else self.recompute
         )
@@ -185,6 +212,15 @@ class Training(Workload):
         precision = "fp8-block" if self.precision == "fp8" and model.fp8_blocks else self.precision
         as_deepseek = precision == "fp8-block"
         splits = plan.cp % folded == 0 and _splits_experts(model, plan, ep, cluster, framework)
+        zero_stage = _or(self.zero_stage, 3 if plan.fsdp > 1 else framework.zero_stage)
+        reshards = _or(self.reshard_after_forward, plan.pp == 1 or framework.reshards_in_pipeline)
+        overlap_tp = _or(self.overlap.tp, framework.overlap_tp) and plan.tp > 1
+        # PyTorch's FP8 and its overlap of tensor parallelism are made for torch.compile.
+        needs_compile = overlap_tp or precision not in ("bf16", "fp16")
+        compiles = framework.compile is not None and _or(
+            self.compile, framework.compile or needs_compile
+        )
+        has_dropout = framework.dropout and not model.gated_mlp
         job = Job(
             model=model,
             plan=plan,
@@ -199,9 +235,14 @@ class Training(Workload):
             attention=self.attention or framework.attention,
             context_parallel=self.context_parallel or framework.context_parallel,
             sequence_parallel=_or(self.sequence_parallel, framework.sequence_parallel),
-            zero_stage=_or(self.zero_stage, 3 if plan.fsdp > 1 else framework.zero_stage),
-            gradient_bytes=4 if (self.gradients or framework.gradients) == "fp32" else 2,
-            overlap_tp=_or(self.overlap.tp, framework.overlap_tp) and plan.tp > 1,
+            zero_stage=zero_stage,
+            reshards=zero_stage == 3 and reshards,
+            prefetches_experts=_or(moe.prefetch, framework.prefetches_experts) or overlap_ep,
+            unfused=frozenset(_or(self.unfused, () if compiles else framework.unfused)),
+            is_fused_by_compiler=compiles,
+            dropout=model.dropout if "dropout" in model.model_fields_set else has_dropout,
+            gradient_bytes=4 if (self.gradients or gradients) == "fp32" else 2,
+            overlap_tp=overlap_tp,
             # A stage's two copies end their passes at different times.
             overlap_dp=_or(self.overlap.dp, framework.overlap_dp) and not scheme.is_mirrored,
             overlap_pp=_or(self.overlap.pp, overlap_pp),

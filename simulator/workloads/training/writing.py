@@ -39,6 +39,7 @@ def write(body: Body, passes: Sequence[tuple[Unit, Computes]]) -> None:
 class _Writer:
     def __init__(self, body: Body, unit: Unit, takes_turns: bool) -> None:
         self._body, self._job, self._unit, self._takes_turns = body, body.job, unit, takes_turns
+        self._gathered, self._reduced = set[str](), set[str]()
 
     def write(self, computes: Computes) -> Iterator[bool]:
         body, unit = self._body, self._unit
@@ -61,6 +62,7 @@ class _Writer:
             if is_transfer:
                 yield from self._exchange(some, False, beside)
             else:
+                self._await_weights(some[0])
                 some[0].forward(self._body)
 
     def _backward(self, with_weights: bool) -> Iterator[bool]:
@@ -78,12 +80,34 @@ class _Writer:
         for is_transfer, some in self._stretches(parts, shared):
             part = some[0]
             body.needs += [operands[part.name]] if part.name in operands else []
+            self._await_weights(part)
             if is_transfer:
                 yield from self._exchange(some, True, beside)
             elif delays and isinstance(part, Weighted) and part.is_expert:
                 beside.append(partial(part.multiply_back, gradient=part.to_input(body)))
             else:
                 (part.backward if with_weights else part.input_gradient)(body)
+                if with_weights:
+                    self._reduce_gradients(part)
+
+    def _pieces_to(self, part: Part, done: set[str], pending: int) -> int:
+        """Of the transfers left for the experts' matrices, those that are this part's."""
+        if not (pending and isinstance(part, Weighted) and part.is_expert) or part.name in done:
+            return 0
+        parts = (each for each in self._unit.parts if isinstance(each, Weighted))
+        left = sum(each.weights for each in parts if each.is_expert and each.name not in done)
+        done.add(part.name)
+        return round(pending * part.weights / left)
+
+    def _await_weights(self, part: Part) -> None:
+        starts = self._body.expert_gathers
+        for _ in range(self._pieces_to(part, self._gathered, len(starts))):
+            self._body.join(starts.pop(0))
+
+    def _reduce_gradients(self, part: Part) -> None:
+        body, pending = self._body, self._body.expert_reductions
+        for _ in range(self._pieces_to(part, self._reduced, len(pending))):
+            body.reducing.append(body.start(*pending.pop(0), "dp", body.last_aside))
 
     def _stretches(
         self, parts: Sequence[Part], shared: Sequence[Part]
@@ -133,14 +157,13 @@ class _Writer:
         if self._job.framework.stops_recomputing_early and unit.recomputed:
             # Nothing needs the result of the last part that keeps an operand.
             del parts[max(index for index, part in enumerate(parts) if part.saved_bytes) :]
-        return list(filter(unit.recomputes, parts))
+        return [unit.recomputation_of(part) for part in parts if unit.recomputes(part)]
 
     def _accumulate(self) -> None:
         """Add this microbatch's weight gradients to the step's."""
         body, job, unit = self._body, self._job, self._unit
         weights = unit.other_weights if job.framework.fuses_accumulation else unit.weights
-        is_alone = job.microbatches == 1 and job.framework.compiled
-        if weights > VOCAB_MULTIPLE * job.model.hidden and job.zero_stage < 2 and not is_alone:
+        if weights > VOCAB_MULTIPLE * job.model.hidden and job.accumulates:
             held = job.gradient_bytes * weights
             body.kernel("accumulate", 2 * weights + held, held, aside=body.value, shape=NOTHING)
 

@@ -97,9 +97,8 @@ def test_no_plan_changes_the_flops_of_a_step(model, parallel):
 def test_each_zero_stage_moves_the_weights_as_often_as_it_must(
     stage, gathered, scattered, summed, overlap
 ):
-    found = totals_of(
-        framework="megatron", parallel={"dp": 4}, global_batch=12, zero_stage=stage, overlap=overlap
-    )
+    keys = {"framework": "megatron", "gradients": "bf16", "parallel": {"dp": 4}, "global_batch": 12}
+    found = totals_of(**keys, zero_stage=stage, overlap=overlap)
     weights = 4 * 2 * scenario().settings.workload.model.parameters
     moved = [found[kind] / weights for kind in ("all-gather", "reduce-scatter", "all-reduce")]
     assert moved == pytest.approx([gathered, scattered, summed], abs=1e-3)

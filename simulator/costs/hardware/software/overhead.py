@@ -18,6 +18,10 @@ class Overhead(NamedTuple):
     traffic: float = 1.0
     # None for that of a compiler's runtime.
     launch_us: float | None = None
+    # A factor on a kernel's FLOPs.
+    instructions: float = 1.0
+    # The GPU's pauses between the kernels that an op stands for.
+    gaps_us: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,11 @@ class InSoftware:
         return cost
 
     def _price(self, op: Op, cluster: Cluster) -> Cost | None:
-        (slowdown, traffic, launch_us), work = self.overhead_of(op, cluster), op.work
-        if traffic != 1 and isinstance(work, Kernel):
+        slowdown, traffic, launch_us, instructions, gaps_us = self.overhead_of(op, cluster)
+        work = op.work
+        if instructions != 1 and isinstance(work, Kernel):
+            op = op._replace(work=replace(work, flops=round(work.flops * instructions)))
+        elif traffic != 1 and isinstance(work, Kernel):
             read, written = round(work.read_bytes * traffic), round(work.written_bytes * traffic)
             op = op._replace(work=replace(work, read_bytes=read, written_bytes=written))
         elif traffic != 1 and isinstance(work, Collective):
@@ -51,4 +58,4 @@ class InSoftware:
         if cost and (needs := cost.demands) and (launch_us is not None or needs.race_odds):
             launch_us = needs.launch_us if launch_us is None else launch_us
             cost = replace(cost, demands=replace(needs, launch_us=launch_us, race_odds=0.0))
-        return cost and cost.slowed(slowdown)
+        return cost and cost.slowed(slowdown + (gaps_us and gaps_us / cost.time_us))

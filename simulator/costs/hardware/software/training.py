@@ -1,7 +1,7 @@
 """The overheads of a training framework.
 
-The values are in models/training/constants.yaml, which `python -m tools.refit.training` writes.
-Each is a factor on a time or on bytes, or a time.
+`python -m tools.refit.traced` measures some of them in traces, and `python -m tools.refit.training`
+fits the others to published steps. Each is a factor on a time or on bytes, or a time.
 """
 
 import math
@@ -11,12 +11,23 @@ from typing import NamedTuple
 
 from simulator.base.bundled import bundled_path
 from simulator.base.documents import read_document
+from simulator.costs.hardware.kernels.chip import chip_of
 from simulator.costs.hardware.software.overhead import Overhead
 from simulator.graph import Attention, Collective, Launcher, Matmul, Op, Role, Software, dtype_bits
-from simulator.graph.software import OVERLAP_CHUNKS
+from simulator.graph.software import LAUNCHES, OVERLAP_CHUNKS
 from simulator.hardware.cluster import Cluster
+from simulator.hardware.gpu import Gpu
 
 CONSTANTS_PATH = bundled_path("models/training/constants.yaml")
+TRACED_PATH = bundled_path("models/training/traced.yaml")
+# Most of its kernels only stream memory, so its matmuls run far above the clock of a busy GPU.
+# The power limit then sets its clock, as it does a compiled module's.
+POWER_LIMITED_STACK = "hugging-face"
+# Its matmuls and its attention are modules of Transformer Engine.
+_ENGINE_STACK = "megatron"
+# The measured steps of the other stacks are bare, or too long to show a loop.
+_STACKS_WITH_A_LOOP = ("megatron", "torch")
+_INNER_ROLES = (Role.CAST, Role.EDGE_CHUNK, Role.INNER_CHUNKS, Role.BULK_OVERLAP)
 
 
 class Constants(NamedTuple):
@@ -39,14 +50,29 @@ class Constants(NamedTuple):
     optimizer_traffic: float
     # Of a tensor-parallel collective that overlaps its matmul, the part that still stands alone.
     tp_exposed_share: float
-    # The host's time for each op, and between two steps.
-    host_op_us: float
-    host_step_us: float
-    # For a kernel that another op's call launches on its way: a cast, or a piece of an overlap.
-    host_inner_us: float
+    # The host's time for a trainer's own loop, which loads data and logs, and in the Python of a
+    # Transformer Engine module.
+    host_loop_us: float
+    host_module_us: float
     # For each expert of a grouped matmul, and for a layer's routing.
     host_expert_us: float
     host_routing_us: float
+
+
+class Traced(NamedTuple):
+    """What PyTorch's traces show."""
+
+    # The host's time from one launch to the next, by what it launches.
+    host_kernel_us: float
+    host_matmul_us: float
+    host_attention_us: float
+    host_collective_us: float
+    # The host's time between two steps, and for the optimizer before its first kernel.
+    host_step_us: float
+    # The GPU's pause between two kernels that are both queued.
+    kernel_gap_us: float
+    # That one SM spends on each value of a strided kernel.
+    strided_cycles: float
 
 
 def constants_for(
@@ -55,10 +81,7 @@ def constants_for(
     gpu = cluster.gpu.nearest_generation
     # One chip runs at another speed under another power limit, as B200 and GB200 do.
     powered = f"{gpu}-{cluster.gpu.power_watts or 0:.0f}w"
-    # FlashAttention 3 is priced as cuDNN's kernels are, and on Ampere both as FlashAttention 2.
-    kernel = (
-        attention if attention in ("flash1", "flash2") else "flash2" if gpu == "ampere" else "cudnn"
-    )
+    is_flash = attention in ("flash1", "flash2") or gpu == "ampere"
 
     def own(name: str, *keys: str) -> float:
         """The common value, times how this stack or GPU differs."""
@@ -67,23 +90,24 @@ def constants_for(
     # GPUs at their power limit differ in speed, and all wait for the slowest. The expected
     # highest of n normal draws grows as the root of 2 ln n.
     slowest = 1 + values["straggler_spread"] * math.sqrt(2 * math.log(cluster.devices))
-    matmul = own("matmul", gpu, powered, stack) * slowest
+    matmul, attending = own("matmul", gpu, powered), own("attention", "flash" if is_flash else gpu)
+    if stack == POWER_LIMITED_STACK:
+        matmul = attending = 1.0
     return Constants(
-        matmul=matmul,
-        fp8_matmul=matmul * own("fp8_matmul", gpu, powered),
+        matmul=matmul * slowest,
+        fp8_matmul=matmul * slowest * own("fp8_matmul", gpu),
         expert_matmul=values["expert_matmul"],
-        attention=own("attention", f"{kernel}.{gpu}") * slowest,
-        nvlink=own("nvlink", stack),
-        network=own("network", stack),
+        attention=attending * slowest,
+        nvlink=values["nvlink"],
+        network=values["network"],
         pointwise_traffic=own("pointwise_traffic", stack),
         cast_traffic=own("cast_traffic", stack),
         score_traffic=values["score_traffic"],
         routing_traffic=values["routing_traffic"],
-        optimizer_traffic=own("optimizer_traffic", stack),
+        optimizer_traffic=values["optimizer_traffic"],
         tp_exposed_share=min(values["tp_exposed_share"], 0.95),
-        host_op_us=own("host_op_us", stack),
-        host_step_us=own("host_step_us", stack),
-        host_inner_us=values["host_inner_us"],
+        host_loop_us=values["host_loop_us"] * (stack in _STACKS_WITH_A_LOOP),
+        host_module_us=values["host_module_us"],
         host_expert_us=values["host_expert_us"],
         host_routing_us=values["host_routing_us"],
     )
@@ -93,6 +117,11 @@ def constants_for(
 def fitted() -> dict[str, float]:
     values: dict[str, float] = read_document(CONSTANTS_PATH).data["constants"]
     return values
+
+
+@cache
+def traced() -> Traced:
+    return Traced(**read_document(TRACED_PATH).data["constants"])
 
 
 def fitted_overhead(software: Software, op: Op, cluster: Cluster) -> Overhead:
@@ -106,8 +135,21 @@ def _fitted_for(stack: str, attention: str, cluster: Cluster) -> Constants:
 
 
 def overhead(software: Software, constants: Constants, op: Op, cluster: Cluster) -> Overhead:
-    launch_us = _launch_us(constants, op) if software.launcher is Launcher.PYTHON else None
-    return Overhead(_slowdown(constants, op, cluster), _traffic(constants, op.role), launch_us)
+    is_launched = software.launcher is Launcher.PYTHON
+    return Overhead(
+        _slowdown(constants, op, cluster),
+        _traffic(constants, op.role),
+        _launch_us(constants, software.stack, op) if is_launched else None,
+        traced().strided_cycles * instructions_a_cycle(cluster.gpu)
+        if op.role is Role.STRIDED
+        else 1.0,
+        traced().kernel_gap_us * int(op.hint(LAUNCHES) or 0),
+    )
+
+
+def instructions_a_cycle(gpu: Gpu) -> float:
+    """Of one SM's vector units, at whose rate a kernel's FLOPs are priced."""
+    return chip_of(gpu).vector_flops_per_us / (2 * gpu.sms * gpu.clock_ghz * 1e3)
 
 
 def _slowdown(constants: Constants, op: Op, cluster: Cluster) -> float:
@@ -137,14 +179,20 @@ def _traffic(constants: Constants, role: Role) -> float:
     }.get(role, 1.0)
 
 
-def _launch_us(constants: Constants, op: Op) -> float:
-    if isinstance(op.work, Matmul) and op.work.grouped:
-        return constants.host_op_us + op.work.batch * constants.host_expert_us
-    if op.role in (Role.CAST, Role.EDGE_CHUNK, Role.INNER_CHUNKS, Role.BULK_OVERLAP):
-        return constants.host_inner_us
+def _launch_us(constants: Constants, stack: str, op: Op) -> float:
+    host, module_us = traced(), constants.host_module_us * (stack == _ENGINE_STACK)
+    match work := op.work:
+        case Matmul():
+            experts_us = work.batch * constants.host_expert_us * work.grouped
+            return host.host_matmul_us + module_us + experts_us
+        case Attention():
+            return host.host_attention_us + module_us
+        case Collective() if op.role not in _INNER_ROLES:
+            return host.host_collective_us
     return {
-        Role.STEP_START: constants.host_step_us,
+        Role.STEP_START: host.host_step_us + constants.host_loop_us,
         Role.TOP_K: constants.host_routing_us,
-        # The time for each op was fitted with these counted in it.
-        Role.UNFUSED: 0.0,
-    }.get(op.role, constants.host_op_us)
+        # The vectorised kernels' op counts the launches of both.
+        Role.UNFUSED: host.host_kernel_us * int(op.hint(LAUNCHES) or 1),
+        Role.STRIDED: 0.0,
+    }.get(op.role, host.host_kernel_us)
