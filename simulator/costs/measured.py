@@ -16,8 +16,27 @@ from dataclasses import replace
 from simulator.costs.hardware.model import Hardware
 from simulator.costs.model import Cost, CostModel
 from simulator.costs.rules import FixedTime, Rules
-from simulator.formats.traces.lowering import GAP, MATH_BOUND, SIZE_UNKNOWN, UNMATCHED
-from simulator.graph import HOST_SYNC, Collective, Graph, Groups, Kernel, Kind, Matmul, Op, Work
+from simulator.graph import (
+    HOST_SYNC,
+    Collective,
+    CollectiveKind,
+    Graph,
+    Groups,
+    Kernel,
+    Kind,
+    Matmul,
+    Op,
+    Work,
+)
+from simulator.graph.recorded import (
+    BUFFERED,
+    GAP,
+    MATH_BOUND,
+    SIZE_UNKNOWN,
+    UNPRICED,
+    Part,
+    part_of,
+)
 from simulator.hardware.cluster import Cluster
 
 # A collective's kernel also runs while it waits for other ranks, and one rank's trace cannot tell
@@ -74,8 +93,11 @@ class _Pricer:
         if op.given_us is None:
             return self._price(op)
         time_us = op.given_us
-        if op.opcode in (HOST_SYNC, GAP, UNMATCHED) or op.work is None:
+        if op.opcode in (HOST_SYNC, GAP, *UNPRICED) or op.work is None or part_of(op) is Part.HOST:
             return self._kept(time_us)
+        # A buffered send bears all of the transfer's cost.
+        if BUFFERED in op.hints and getattr(op.work, "kind", None) is CollectiveKind.RECV:
+            return self._kept(0.0)
         if isinstance(op.work, Collective):
             return self._collective(op, op.work, time_us)
         answering = self._answering(op)

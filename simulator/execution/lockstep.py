@@ -226,7 +226,7 @@ def _unrolled(name: str, plans: Mapping[str, Sequence[Step]]) -> Iterator[Step]:
 def _one_at_a_time(steps: Sequence[Step]) -> bool:
     in_flight = 0
     for step in steps:
-        if step.aside or step.host_awaits or step.channel is not None:
+        if step.aside or step.is_held or step.pause_us or step.channel is not None:
             return False
         in_flight += (step.kind is Kind.START) - (step.kind is Kind.DONE)
         if in_flight > 1:

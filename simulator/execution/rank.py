@@ -132,11 +132,18 @@ class Rank:
         self._background.settle()
         self.frame = frame
 
-    def timeline(self, detail: Callable[[int], Frame] | None) -> RankTimeline:
+    def timeline(self, detail: Callable[[int], Frame] | None, is_trace: bool) -> RankTimeline:
         assert self.frame
         role, idle_us = self.role, sum(wait.idle_us for wait in self._tail)
         return RankTimeline(
-            role.rank, role.count, role.program, self.frame, self._clock_us, idle_us, detail
+            role.rank,
+            role.count,
+            role.program,
+            self.frame,
+            self._clock_us,
+            idle_us,
+            detail,
+            is_trace,
         )
 
     def _run(self, name: str) -> Generator[simpy.Event, object, Frame]:  # noqa: C901
@@ -157,7 +164,8 @@ class Rank:
                     self._slack_us = lead_us
                 if lead_us < 0:
                     self._clock_us = self._host_us
-            if step.host_awaits:
+            if step.is_held:
+                self._clock_us += step.pause_us
                 self._hold_the_host(frame, step.host_awaits)
             began(self._clock_us)
             if step.kind is kernel:
@@ -177,6 +185,8 @@ class Rank:
             else:
                 if step.kind is start:
                     transfer = frame.transfers[index] = Transfer(name, step, self._clock_us)
+                    if step.follows:
+                        transfer.follows = [frame.transfers[each] for each in step.follows]
                     if step.aside:
                         self._background.issue(transfer)
                     elif self._alone or not self._run_alone(transfer):
@@ -260,7 +270,8 @@ class Rank:
             return False
         if world.fabric.meets_others(streams.role, step):
             return False
-        transfer.arrived_us = transfer.start_us = transfer.issued_us + step.delay_us
+        transfer.unblocked_us = transfer.issued_us + step.delay_us
+        transfer.arrived_us = transfer.start_us = transfer.unblocked_us + step.pause_us
         transfer.end_us = transfer.start_us + step.time_us
         self._alone = transfer
         return True

@@ -38,6 +38,12 @@ class Step:
     channel: Hashable = None
     # For a host synchronisation, the indices of the steps that the host waits for.
     host_awaits: Sequence[int] = ()
+    # For a start in a trace, the indices of the starts whose transfers it waits for.
+    follows: Sequence[int] = ()
+    # In a trace, how long its stream stands idle before it.
+    pause_us: float = 0.0
+    # A kernel with a pause or with `host_awaits`. The engine's inner loop asks only this.
+    is_held: bool = False
     # What a loop, call or conditional runs, and how often.
     calls: Sequence[tuple[str, int]] = ()
 
@@ -84,6 +90,8 @@ def plan_steps(schedule: Schedule, prices: Prices, comm_streams: int) -> dict[st
         _assign_streams_and_launches(steps, schedule, prices, comm_streams)
         if syncs:
             _find_what_the_host_awaits(syncs, steps)
+        if schedule.graph.measured_on is not None:
+            _add_recorded_waits(steps)
         plans[name] = steps
     _set_aside(starts, len(schedule.graph.programs) > 1)
     return plans
@@ -154,6 +162,18 @@ def _find_what_the_host_awaits(syncs: Sequence[Step], steps: Sequence[Step]) -> 
     indices = {step.position: index for index, step in enumerate(steps)}
     for step in syncs:
         step.host_awaits = [indices[each] for each in step.op.operands if each in indices]
+        step.is_held = True
+
+
+def _add_recorded_waits(steps: Sequence[Step]) -> None:
+    starts: dict[int, int] = {}
+    for index, step in enumerate(steps):
+        step.pause_us = step.op.pause_us
+        if step.kind is Kind.START:
+            step.follows = [starts[each] for each in step.op.operands if each in starts]
+            starts[step.position] = index
+        elif step.pause_us:
+            step.is_held = True
 
 
 def _calls_taken(op: Op, plans: Mapping[str, Sequence[Step]]) -> list[tuple[str, int]]:

@@ -15,8 +15,10 @@ from typing import NamedTuple
 from simulator.costs.machine import load_of
 from simulator.costs.model import Cost
 from simulator.costs.prices import Prices
+from simulator.execution.occupancy import Occupancy, Stretch, occupancy_of
 from simulator.execution.steps import Step
 from simulator.graph import COMPUTE_STREAM, Kind, Op, Program
+from simulator.graph.recorded import SPINS, Part, part_of
 from simulator.hardware.cluster import Cluster
 from simulator.scheduling.schedule import Schedule
 
@@ -30,6 +32,10 @@ class Transfer:
     arrived_us: float = 0.0
     start_us: float = 0.0
     end_us: float = 0.0
+    # In a trace: when its pause began, what it waited for on other streams, and a recv's send.
+    unblocked_us: float = 0.0
+    follows: Sequence["Transfer"] = ()
+    sent_by: "Transfer | None" = None
 
 
 @dataclass(slots=True)
@@ -135,23 +141,27 @@ class Span(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """One rank's step. Compute, exposed communication, idle and host time add up to it."""
+    """One rank's step. Compute, exposed communication, idle, host and copy time add up to it."""
 
     compute_us: float
     comm_us: float
     exposed_comm_us: float
-    # Waiting for other ranks: pipeline bubbles and stragglers.
+    # Waiting for other ranks: pipeline bubbles and stragglers. In a trace, pauses too.
     idle_us: float
     # Waiting for the host to launch the next op.
     host_us: float
     # Of compute and communication together, what rests on a guessed price.
     guessed_us: float
+    # In a trace, the time in which only copies and memsets ran.
+    copy_us: float = 0.0
+
+    @property
+    def work_us(self) -> float:
+        return self.compute_us + self.comm_us + self.copy_us
 
     @property
     def guessed_share(self) -> float:
-        return (
-            min(self.guessed_us / (self.compute_us + self.comm_us), 1.0) if self.guessed_us else 0.0
-        )
+        return self.guessed_us / max(self.work_us, self.guessed_us) if self.guessed_us else 0.0
 
 
 @dataclass(frozen=True)
@@ -168,6 +178,13 @@ class RankTimeline:
     tail_idle_us: float
     # If any callee did, this simulates the step again, op by op.
     detail: Callable[[int], Frame] | None = field(default=None, repr=False, compare=False)
+    is_trace: bool = False
+
+    @cached_property
+    def occupancy(self) -> Occupancy | None:
+        """None unless it replays a trace, which has no loops."""
+        is_flat = self.is_trace and not self.outline.visits
+        return occupancy_of(_intervals(self.outline)) if is_flat else None
 
     @cached_property
     def frame(self) -> Frame:
@@ -208,6 +225,10 @@ class RankTimeline:
 
     def totals(self, step_time_us: float) -> Totals:
         compute_us, comm_us, waited_us, idle_us, host_us, guessed_us = self.outline.sums()
+        if self.occupancy:
+            compute_us, exposed_us, copy_us, host_us, idle_us = self.occupancy.parts_us.values()
+            comm_us, idle_us = self.occupancy.comm_us, idle_us + (step_time_us - self.end_us)
+            return Totals(compute_us, comm_us, exposed_us, idle_us, host_us, guessed_us, copy_us)
         waited_us += self.end_us - self.outline.duration_us
         idle_us += self.tail_idle_us
         exposed_us = min(max(waited_us - idle_us, 0.0), comm_us)
@@ -230,6 +251,10 @@ class Timeline:
     @cached_property
     def step_time_us(self) -> float:
         return max(rank.end_us for rank in self.ranks)
+
+    @property
+    def is_trace(self) -> bool:
+        return self.schedule.graph.measured_on is not None
 
     @cached_property
     def _busiest(self) -> tuple[RankTimeline, Totals]:
@@ -275,6 +300,27 @@ class Timeline:
     @property
     def exposed_comm_us(self) -> float:
         return self.totals.exposed_comm_us
+
+
+def _intervals(frame: Frame) -> Iterator[Stretch]:
+    """When each op of a trace ran, and when a stream waited for the host or paused."""
+    ready_us = frame.start_us
+    for index, step in enumerate(frame.steps):
+        start_us, end_us, part = frame.starts_us[index], frame.ends_us[index], part_of(step.op)
+        paused_us = start_us if step.kind is Kind.START else start_us - step.pause_us
+        if step.launch_us:
+            yield Stretch(ready_us, paused_us, Part.HOST, index)
+        ready_us = end_us
+        if transfer := frame.transfers.get(index):
+            paused_us, end_us = transfer.unblocked_us, transfer.end_us
+            start_us = transfer.arrived_us
+        if step.pause_us:
+            yield Stretch(paused_us, start_us, part if part is Part.HOST else Part.IDLE, index)
+        if transfer and SPINS not in step.op.hints:
+            yield Stretch(start_us, transfer.start_us, Part.IDLE, index)
+            start_us = transfer.start_us
+        if step.op.does_work:
+            yield Stretch(start_us, end_us, part, index)
 
 
 def _spans(frame: Frame, shift_us: float, runs: int | None) -> Iterator[Span]:

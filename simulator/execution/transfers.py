@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import simpy
 
@@ -12,6 +12,7 @@ from simulator.execution.links import Links
 from simulator.execution.steps import Step
 from simulator.execution.timeline import Transfer
 from simulator.graph import Collective, CollectiveKind, HostCopy, Work
+from simulator.graph.recorded import BUFFERED
 
 Process = Generator[simpy.Event, object, None]
 
@@ -23,6 +24,9 @@ class Meeting:
     expected: int
     ended: simpy.Event
     arrived: list[tuple["Streams", Transfer]] = field(default_factory=list)
+    # A buffered send meets nobody. It tells when it has begun, and its recv holds it as `send`.
+    begun: simpy.Event | None = None
+    send: "Meeting | None" = None
 
     def end(self, _: object = None) -> None:
         for streams, transfer in self.arrived:
@@ -58,7 +62,13 @@ class Fabric:
             return Meeting(1, self.env.event())
         number = line.issued[role]
         line.issued[role] += 1
-        if number == len(line.meetings):
+        op = step.op
+        if BUFFERED in op.hints and isinstance(op.work, Collective):
+            if number == len(line.meetings):
+                line.meetings.append(Meeting(1, self.env.event(), begun=self.env.event()))
+            if op.work.kind is CollectiveKind.RECV:
+                return Meeting(1, self.env.event(), send=line.meetings[number])
+        elif number == len(line.meetings):
             line.meetings.append(Meeting(len(line.issued), self.env.event()))
         return line.meetings[number]
 
@@ -84,8 +94,20 @@ class Fabric:
 
     def arrive(self, meeting: Meeting, streams: "Streams", transfer: Transfer) -> None:
         meeting.arrived.append((streams, transfer))
-        if len(meeting.arrived) == meeting.expected:
+        if meeting.send:
+            self.env.process(self._receive(meeting, meeting.send))
+        elif len(meeting.arrived) == meeting.expected:
             self._begin(meeting)
+            if meeting.begun:
+                meeting.begun.succeed(transfer)
+
+    def _receive(self, recv: Meeting, send: Meeting) -> Process:
+        assert send.begun
+        streams, transfer = recv.arrived[0]
+        transfer.sent_by = cast(Transfer, (yield send.begun))
+        streams.begin(transfer)
+        yield send.ended
+        recv.end()
 
     def _begin(self, meeting: Meeting) -> None:
         time_us = latency_us = 0.0
@@ -158,9 +180,13 @@ class Streams:
         while True:
             while queue:
                 transfer, meeting = queue.popleft()
-                delay_us = transfer.step.delay_us
-                transfer.arrived_us = max(self._env.now, transfer.issued_us + delay_us)
-                if delay_us and transfer.arrived_us > self._env.now:
+                for earlier in transfer.follows:
+                    if earlier in self.pending:
+                        yield self.pending[earlier]
+                delay_us, pause_us = transfer.step.delay_us, transfer.step.pause_us
+                transfer.unblocked_us = max(self._env.now, transfer.issued_us + delay_us)
+                transfer.arrived_us = transfer.unblocked_us + pause_us
+                if (delay_us or pause_us) and transfer.arrived_us > self._env.now:
                     yield self._env.timeout(transfer.arrived_us - self._env.now)
                 self._fabric.arrive(meeting, self, transfer)
                 yield meeting.ended

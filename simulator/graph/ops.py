@@ -54,7 +54,8 @@ class Op(NamedTuple):
     """Operands and control predecessors are positions in the op's own computation.
 
     A done's first operand is its start. Where a pair is split across computations, as in a
-    pipelined loop, both ends carry a `Collective` with the same channel.
+    pipelined loop, both ends carry a `Collective` with the same channel. In a trace, a start whose
+    operand is another start begins when that one's work has ended.
     """
 
     name: str
@@ -93,6 +94,8 @@ class Op(NamedTuple):
     # The host waits for the GPU before it launches this, as to read a count of tokens.
     host_waits: bool = False
     role: Role = Role.PLAIN
+    # In a trace, how long its stream stood idle once nothing known held the op back.
+    pause_us: float = 0.0
 
     @property
     def predecessors(self) -> tuple[int, ...]:

@@ -93,7 +93,7 @@ def _guesses(timeline: Timeline) -> Iterator[str]:
             work = op.work
             sort = work.kind if isinstance(work, Collective) else op.custom_call or op.opcode
             guessed_us[sort] += span.duration_us * span.runs  # type: ignore[assignment]
-    work_us = totals.compute_us + totals.comm_us
+    work_us = max(totals.work_us, totals.guessed_us)
     parts = [f"{sort} ({_share(time / work_us)})" for sort, time in guessed_us.most_common()]
     yield (
         f"{_share(totals.guessed_share)} of the step's work rests on guessed prices under "

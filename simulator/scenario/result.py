@@ -14,6 +14,7 @@ from simulator.execution.timeline import Timeline
 from simulator.formats.xla_release import release_of
 from simulator.reports.answer import InNotebook
 from simulator.reports.caveats import caveats
+from simulator.reports.explain.names import idle_name
 from simulator.reports.tables import Table, percent
 from simulator.scenario.scenario import Scenario
 from simulator.scenario.stages import Stages
@@ -97,6 +98,11 @@ class Result(InNotebook):
         return self.timeline.totals.host_us
 
     @property
+    def copy_us(self) -> float:
+        """In a trace, the time in which only copies and memsets ran."""
+        return self.timeline.totals.copy_us
+
+    @property
     def lower_bound_us(self) -> float:
         """A tight bound sums the same times in another order, which must not put it above."""
         is_tight = 0 < self.bound_us - self.step_time_us <= 1e-6 * self.bound_us
@@ -150,6 +156,8 @@ class Result(InNotebook):
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         result = {key: getattr(self, key) for key in _KEYS}
+        if self.timeline.is_trace:
+            result["copy_us"] = self.copy_us
         for role, timeline in (("estimator", self.estimate), ("truth", self.timeline)):
             if timeline.prices.plugin_share is not None:
                 result[f"{role}_plugin_share"] = timeline.prices.plugin_share
@@ -175,23 +183,23 @@ class Result(InNotebook):
             error = percent(time_us / step_us - 1, signed=True)
             return f"as {self.estimator} predicts it", format_us(time_us), error
 
+        is_trace = self.timeline.is_trace
+        waits = [(idle_name(is_trace), self.idle_us), ("waiting for the host", self.host_wait_us)]
+        waits = [("copies", self.copy_us), *waits[::-1]] if is_trace else waits
         rows = [
             ("step time", format_us(self.step_time_us), self._whose_parts()),
             part("compute", self.compute_us),
             part(
                 "exposed communication", self.exposed_comm_us, f"; {format_us(self.comm_us)} in all"
             ),
-            *([part("waiting for other ranks", self.idle_us)] if self.idle_us >= 0.05 else []),
-            *(
-                [part("waiting for the host", self.host_wait_us)]
-                if self.host_wait_us >= 0.05
-                else []
-            ),
+            *(part(name, time_us) for name, time_us in waits if time_us >= 0.05),
             *self._most_exposed(),
             (
                 "lower bound",
                 format_us(self.lower_bound_us),
-                f"no order wins more than {percent(1 - self.lower_bound_us / step_us)}",
+                "with no pause and no wait for the host"
+                if is_trace
+                else f"no order wins more than {percent(1 - self.lower_bound_us / step_us)}",
             ),
             *([believed()] if self._shows_estimator else []),
             (

@@ -22,6 +22,7 @@ from simulator.graph import (
     calls_made,
 )
 from simulator.graph.ops import SYNC_STREAM
+from simulator.graph.recorded import BUFFERED, GAP
 from simulator.scheduling.relaxation import Jobs, by_paths_us, least_time_us
 from simulator.scheduling.stages import Stages, pinned_computations
 
@@ -105,6 +106,9 @@ class _Builder:
         computation, costs = self._graph.computations[name], self._prices.costs[name]
         ends: list[list[int]] = []
         transfers: dict[int, int] = {}
+        # In a trace, the transfer of each start, which the starts that read it wait for.
+        followed: dict[int, int] = {}
+        is_trace = self._graph.measured_on is not None
         compute, kernel, start = self.machine(COMPUTE_STREAM), Kind.KERNEL, Kind.START
         for position, op in enumerate(computation.ops):
             earlier = op.operands + op.after
@@ -116,17 +120,22 @@ class _Builder:
                 before = [transfers[position], *(before if len(earlier) > 1 else ())]
             elif op.kind is Kind.DONE and (started := self.started_elsewhere(op)) is not None:
                 before = [started, *before]
+            time_us = 0.0 if is_trace and op.opcode == GAP else costs[position].time_us
             if op.kind is kernel:
-                self.serial_us += costs[position].time_us
-                before = [self.jobs.add(before, costs[position].time_us, compute)]
+                self.serial_us += time_us
+                before = [self.jobs.add(before, time_us, compute)]
             elif op.calls:
                 before = [self.add_call(op, before)]
             elif len(before) > 1:
                 before = [self.jobs.add(before)]
             if op.kind is start:
-                self.serial_us += costs[position].time_us
-                done = computation.done_of.get(position)
-                transfer = self.add_transfer(op, costs[position].time_us, before, done is not None)
+                self.serial_us += time_us
+                done, needs = computation.done_of.get(position), before
+                if is_trace:
+                    needs = [*before, *(followed[p] for p in op.operands if p in followed)]
+                transfer = followed[position] = self.add_transfer(
+                    op, time_us, needs, done is not None
+                )
                 if done is not None:
                     transfers[done] = transfer
             ends.append(before)
@@ -193,6 +202,8 @@ class _PipelineBuilder(_Builder):
         self.program = 0
         # By line and program, its transfers. Each program's n-th begins with the others' n-th.
         self.lines: defaultdict[Hashable, dict[int, list[int]]] = defaultdict(dict)
+        # The jobs of buffered sends and of their recvs, with the kind of each.
+        self.buffered: dict[int, CollectiveKind] = {}
         self._pinned, self._stages = pinned, Stages(graph)
         self._roles: dict[Hashable, tuple[list[int] | None, deque[int] | None]] = {}
         self._receiving: defaultdict[Hashable, deque[int]] = defaultdict(deque)
@@ -216,6 +227,8 @@ class _PipelineBuilder(_Builder):
             receiving.append(job)
         if line is not None:
             line.append(job)
+            if BUFFERED in op.hints and isinstance(op.work, Collective):
+                self.buffered[job] = op.work.kind
         return job
 
     def _role(self, op: Op) -> tuple[list[int] | None, deque[int] | None]:
@@ -261,6 +274,12 @@ def _pipeline_us(
     before = builder.jobs.before
     for line in builder.lines.values():
         for transfers in zip(*line.values(), strict=False):
+            if kinds := {
+                builder.buffered[job]: job for job in transfers if job in builder.buffered
+            }:
+                if (recv := kinds.get(CollectiveKind.RECV)) is not None:
+                    before[recv] = [*before[recv], *(job for job in transfers if job != recv)]
+                continue
             arrivals = [job for transfer in transfers for job in before[transfer]]
             for transfer in transfers:
                 before[transfer] = arrivals

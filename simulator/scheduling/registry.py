@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 
 from simulator.base.errors import InputError, unknown
 from simulator.graph import Stage
+from simulator.scheduling.as_given import as_given
 from simulator.scheduling.problem import Orders, Problem
 from simulator.scheduling.schedule import Schedule
 from simulator.scheduling.settings import BUILT_IN
@@ -32,6 +33,11 @@ Scheduler = Callable[..., Schedule | Orders]
 DEFAULT_SCHEDULER = "lhs"
 # These ask no estimator and heed no memory limit.
 BLIND_SCHEDULERS = ("sync", "as-given")
+_REORDERING = ("lhs", "search", "optimal")
+_KEPT = (
+    "A trace ties each op to the one before it on its stream, so `{}` has nothing to move, and "
+    "the recorded order is kept. To try other orders, run the job's module or its model."
+)
 _registered: dict[str, Scheduler] = {}
 
 
@@ -46,7 +52,10 @@ def make_schedule(problem: Problem) -> Schedule:
         raise InputError(
             f'"{name}" does not take these parameters: {error}.', key=("scheduler",)
         ) from None
-    result = scheduler(problem, **parameters)
+    if problem.graph.measured_on is not None and name in _REORDERING:
+        result: Schedule | Orders = replace(as_given(problem), notes=(_KEPT.format(name),))
+    else:
+        result = scheduler(problem, **parameters)
     schedule = result if isinstance(result, Schedule) else _from_orders(problem, result, name)
     schedule = replace(schedule, scheduler=name, estimator=problem.prices.model)
     if problem.settings.robust and name in (*BLIND_SCHEDULERS, "lhs"):

@@ -254,6 +254,6 @@ def _layer_bars(breakdown: StepBreakdown) -> Iterator[Bars]:
     stacks = {place.block for place in breakdown.layers if place.layer is not None}
     for block in [block for block in breakdown.blocks if block in stacks][:_MOST_LAYER_CHARTS]:
         layers = {p.layer or 0: each for p, each in breakdown.layers.items() if p.block == block}
-        figures = [layers[number].to_dict() for number in sorted(layers)]
+        figures = [layers[number].to_dict(breakdown.timeline.is_trace) for number in sorted(layers)]
         bars = parts_bars(block[0].upper() + block[1:], list(map(str, sorted(layers))), figures)
         yield replace(bars, axis=bars.axis.removeprefix("step "), across="layer")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, PlainValidator
 
@@ -44,7 +44,7 @@ class GivenGraph(Workload):
     # By a custom call's target. These times hold under every cost model.
     custom_calls: dict[str, Microseconds] = Field(default_factory=dict)
     # For a trace: which of its steps to take, and keys of the cluster that it was measured on.
-    step: Annotated[int, Field(ge=0)] | None = None
+    step: Annotated[int, Field(ge=0)] | Literal["all"] | None = None
     measured_on: dict[str, Any] = Field(default_factory=dict)
 
     @classmethod

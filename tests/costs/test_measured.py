@@ -20,8 +20,8 @@ def trace(folder, collective_us, elements=SIZE_BYTES // 4):
     """A GEMM, an add, and an all-reduce of 16 H100s, one after another."""
     cuda = Cuda(world=16)
     cuda.kernel(1000, name="sm90_xmma_gemm_bf16")
-    cuda.kernel(499)
-    cuda.collective(collective_us - 1, elements=elements)
+    cuda.kernel(500)
+    cuda.collective(collective_us, elements=elements)
     return cuda.write(folder)
 
 

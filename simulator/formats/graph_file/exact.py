@@ -76,6 +76,7 @@ class ExactOp(Entry):
     stream: str = COLLECTIVE_STREAM
     sync: bool = False
     host_time: Microseconds | None = None
+    pause: Microseconds = 0.0
     hints: tuple[tuple[str, str], ...] = ()
     slowdown: float = Field(default=1.0, gt=0, le=1e6)
     background: bool = False
@@ -103,6 +104,7 @@ class ExactOp(Entry):
             work=works[0] if works else None,
             given_us=self.time,
             host_us=self.host_time,
+            pause_us=self.pause,
             **{key: getattr(self, key) for key in _PLAIN},
         )
 
@@ -136,6 +138,7 @@ def describe_op(op: Op, ops: Sequence[Op], table: dict[Groups, int]) -> dict[str
         "shape": None if op.shape == NOTHING else _describe_shape(op.shape),
         "time": None if op.given_us is None else f"{op.given_us!r} us",
         "host_time": None if op.host_us is None else f"{op.host_us!r} us",
+        "pause": f"{op.pause_us!r} us" if op.pause_us else None,
     }
     if op.work:
         entry[_WORK_KEYS[type(op.work)]] = _describe(op.work, table)

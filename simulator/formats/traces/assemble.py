@@ -4,21 +4,24 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from simulator.base import limits
-from simulator.base.errors import InputError, unknown
-from simulator.base.text import counted, some_of
-from simulator.base.units import format_us
-from simulator.formats.traces.lowering import GAP, Lowering
+from simulator.base.errors import InputError
+from simulator.base.text import counted
+from simulator.formats.traces.dataflow import run_dataflow
+from simulator.formats.traces.lowering import PAUSE_US, Lowering
 from simulator.formats.traces.origin import measured_on
 from simulator.formats.traces.ranks import collective_of, meet
 from simulator.formats.traces.recording import Activity, Communication, Recording
-from simulator.graph import Computation, Graph, Program, Stage
+from simulator.formats.traces.steps import StepChoice, select_step
+from simulator.graph import CollectiveKind, Computation, Graph, Op, Program, Stage
+from simulator.graph.recorded import BUFFERED, Part, part_of
+from simulator.hardware.cluster import Cluster
 
-# Gaps below this share of the span are not worth a warning.
+# Pauses below this share of the span are not worth a warning.
 _NOTABLE = 0.01
 
 
 def assemble(
-    name: str, recordings: Sequence[Recording], step: int | None, cluster_keys: Mapping[str, Any]
+    name: str, recordings: Sequence[Recording], step: StepChoice, cluster_keys: Mapping[str, Any]
 ) -> Graph:
     """`recordings` are in the order of their ranks."""
     first = recordings[0]
@@ -37,9 +40,13 @@ def assemble(
             f"{first.rank or 0} stands for all."
         )
         recordings = [first]
-    notes += _select_step(recordings, step)
+    notes += select_step(recordings, step)
     if sum(len(each.activities) for each in recordings) > limits.MAX_OPS:
         raise InputError(f"the trace holds over {limits.MAX_OPS:,} ops. Record fewer steps.")
+    if len({each.is_dataflow for each in recordings}) > 1:
+        raise InputError("some of these traces are recorded and others generated. Keep one kind.")
+    if first.is_dataflow:
+        notes += run_dataflow(recordings, Cluster(**keys))
     if not any(a.time_us for each in recordings for a in each.activities):
         raise InputError("this trace's GPU ops take no time, so there is no step to replay.")
     computations = _computations(recordings, world_size, notes)
@@ -56,36 +63,9 @@ def assemble(
 
 def _least_ranks(recording: Recording) -> int:
     said = {each.work for each in recording.activities if isinstance(each.work, Communication)}
-    highest = (max(each.ranks[-1:] or [1]) for each in said)
+    highest = (max(each.ranks[-1:] or [int(recording.world_size != 1)]) for each in said)
     peers = (each.peer or 0 for each in said)
     return max(recording.rank or 0, recording.gpus_seen - 1, *highest, *peers) + 1
-
-
-def _select_step(recordings: Sequence[Recording], step: int | None) -> list[str]:
-    first = recordings[0]
-    if step is None:
-        issued_us = [each.issued_us for each in first.activities]
-        steps = [
-            n
-            for n, (a, b) in sorted(first.steps.items())
-            if a <= issued_us[-1] and b > issued_us[0]
-        ]
-        if len(steps) < 2:
-            return []
-        each_us = (max(each.end_us for each in first.activities) - issued_us[0]) / len(steps)
-        return [
-            f"The trace holds {len(steps):,} steps ({some_of(list(map(str, steps)))}) of about "
-            f"{format_us(each_us)}, and every time here is for all of them together. "
-            f"`--set workload.step={steps[-1]}` takes one."
-        ]
-    for each in recordings:
-        if step not in each.steps:
-            advice = "" if each.steps else "This trace marks no steps."
-            raise InputError(unknown("step", step, map(str, each.steps), advice), key=("step",))
-        each.keep_step(step)
-        if not each.activities:
-            raise InputError(f"step {step} holds no GPU ops. Choose another.", key=("step",))
-    return []
 
 
 def _computations(
@@ -110,9 +90,9 @@ def _computations(
         lowered.append(Lowering(each, collectives, joined))
     for meeting in meetings:
         places = [(lowered[rank].ops, lowered[rank].positions[a]) for rank, a in meeting.items()]
-        times_us = [us for ops, at in places if (us := ops[at].given_us) is not None]
+        time_us = _common_time_us([ops[at] for ops, at in places])
         for ops, at in places:
-            ops[at] = ops[at]._replace(given_us=min(times_us, default=None))
+            ops[at] = ops[at]._replace(given_us=0.0 if _is_buffered_recv(ops[at]) else time_us)
     notes += _what_is_frozen(recordings, lowered, unmatched)
     return [
         Computation(f"rank {each.rank or 0}", tuple(its.ops), len(its.ops) - 1)
@@ -120,16 +100,27 @@ def _computations(
     ]
 
 
+def _is_buffered_recv(op: Op) -> bool:
+    return BUFFERED in op.hints and getattr(op.work, "kind", None) is CollectiveKind.RECV
+
+
+def _common_time_us(ends: Sequence[Op]) -> float | None:
+    """That of the rank that came last, which is the shortest; or that of a buffered send."""
+    timed = [(_is_buffered_recv(op), op.given_us) for op in ends if op.given_us is not None]
+    return min(timed)[1] if timed else None
+
+
 def _what_is_frozen(
     recordings: Sequence[Recording], lowered: Sequence[Lowering], unmatched: Sequence[Activity]
 ) -> list[str]:
     whole_us = sum(max(a.end_us for a in each.activities) for each in recordings) or 1.0
-    gaps_us = sum(op.given_us or 0.0 for each in lowered for op in each.ops if op.opcode == GAP)
+    ops = (op for each in lowered for op in each.ops if op.pause_us > PAUSE_US)
+    pauses_us = sum(op.pause_us for op in ops if part_of(op) is not Part.HOST)
     notes = []
-    if gaps_us > _NOTABLE * whole_us:
+    if pauses_us > _NOTABLE * whole_us:
         notes.append(
-            f"Streams stood idle for no known cause for {gaps_us / whole_us:.1%} of the span. "
-            "Those pauses are ops named `gap`, and keep their length in every what-if."
+            f"Streams paused for no recorded cause, together for {pauses_us / whole_us:.1%} of "
+            "the span. Those pauses keep their length in every what-if."
         )
     if unmatched:
         share = sum(each.time_us for each in unmatched) / whole_us

@@ -1,7 +1,8 @@
 """A Chakra execution trace as a recording.
 
-Most have durations and no start times. Those are run here once, each stream and the host in the
-order of the nodes' ids, and that run is the span that the graph replays.
+Most have durations and no start times. One that was converted from PyTorch is run here once, each
+stream in the order of its launches, and that run is the span that the graph replays. For a
+generated one, dataflow.py finds the order.
 """
 
 import re
@@ -12,7 +13,7 @@ from heapq import heapify, heappop, heappush
 from simulator.base.errors import InputError
 from simulator.base.text import counted
 from simulator.formats.traces import values
-from simulator.formats.traces.chakra_nodes import KINDS, Node, NodeType, decode_nodes
+from simulator.formats.traces.chakra_nodes import IS_IDLE, KINDS, Node, NodeType, decode_nodes
 from simulator.formats.traces.names import collective_kind, communication_in
 from simulator.formats.traces.recording import (
     UNKNOWN_WORK,
@@ -22,8 +23,10 @@ from simulator.formats.traces.recording import (
     Recording,
     in_launch_order,
 )
+from simulator.formats.traces.steps import STEP_NAME, from_starts
 from simulator.formats.traces.waits import Waits
 from simulator.graph import CollectiveKind, HostCopy, Kernel, Matmul
+from simulator.graph.recorded import Part
 
 _HOST = "host"
 _COMMUNICATION = (NodeType.SEND, NodeType.RECV, NodeType.COLLECTIVE)
@@ -49,12 +52,24 @@ def read_chakra(data: bytes, rank: int | None, groups: GroupRanks) -> Recording:
     groups = {name: values.ranks(ranks) for name, ranks in _GROUP.findall(setup)} | dict(groups)
     # In a trace converted from PyTorch, a control edge only names the op that called this one.
     is_recorded = any(node.number("is_cpu_op") and "rf_id" in node.attributes for node in nodes)
-    run = _Run(_in_dependency_order(nodes, not is_recorded), groups, is_recorded)
-    recording = Recording(run.activities, run.syncs, rank, has_clock=run.has_clock)
+    nodes = list(_in_dependency_order(nodes, not is_recorded))
+    on_gpu = [node for node in nodes if _stream(node) not in (None, _HOST)]
+    has_clock = len({node.start_us for node in on_gpu}) > len(on_gpu) / 2 >= 1
+    if is_recorded or has_clock:
+        run = _Run(nodes, groups, is_recorded, has_clock)
+        steps = from_starts(run.step_starts_us)
+        recording = Recording(run.activities, run.syncs, rank, steps=steps, has_clock=has_clock)
+    else:
+        recording = Recording(_dataflow(nodes, groups), [], rank, has_clock=False, is_dataflow=True)
     recording.world_size = max(map(int, _WORLD.findall(setup)), default=None) or None
-    needed = {other for each in run.activities for other in each.needs}
-    needed.update(other for sync in run.syncs for other in sync.awaited)
-    collectives = [each for each in run.activities if each.communicates]
+    if any("0" in str(node.attributes.get("involved_dim", "")) for node in nodes):
+        recording.notes.append(
+            "Some collectives span only some dimensions of ASTRA-sim's network (`involved_dim`), "
+            "which the trace does not describe. They run over their group, or else over all ranks."
+        )
+    needed = {other for each in recording.activities for other in each.needs}
+    needed.update(other for sync in recording.syncs for other in sync.awaited)
+    collectives = [each for each in recording.activities if each.communicates]
     if is_recorded and collectives and needed.isdisjoint(collectives):
         recording.notes.append(
             f"No op in this trace depends on any of its {counted(len(collectives), 'collective')}, "
@@ -81,7 +96,10 @@ def _stream(node: Node) -> str | None:
 
 
 def _in_dependency_order(nodes: Sequence[Node], with_control: bool) -> Iterator[Node]:
-    """The lowest id first. Each node's `data_deps` become all the nodes that it waits for."""
+    """Of those that are ready, the GPU's before the host's, and then the lowest id first.
+
+    Each node's `data_deps` become all the nodes that it waits for.
+    """
     by_id = {node.id: node for node in nodes}
     if len(by_id) < len(nodes):
         raise InputError("two nodes have the same id. Convert the trace again.")
@@ -94,30 +112,56 @@ def _in_dependency_order(nodes: Sequence[Node], with_control: bool) -> Iterator[
         for each in node.data_deps:
             users[each].append(node.id)
     missing = {node.id: len(node.data_deps) for node in nodes}
-    ready = [each for each, count in missing.items() if not count]
+    keys = {node.id: (_stream(node) == _HOST, node.id) for node in nodes}
+    ready = [keys[each] for each, count in missing.items() if not count]
     heapify(ready)
     while ready:
-        yield by_id[done := heappop(ready)]
+        yield by_id[done := heappop(ready)[1]]
         del missing[done]
         for user in users[done]:
             missing[user] -= 1
             if not missing[user]:
-                heappush(ready, user)
+                heappush(ready, keys[user])
     if missing:
         name = by_id[min(missing)].name[:60]
         raise InputError(f'the dependencies of "{name}" form a cycle. Convert the trace again.')
 
 
+def _times_kernels(nodes: Sequence[Node]) -> bool:
+    """A generated trace may give work in place of times. If it gives times, 0 is under 1 µs."""
+    return any(n.duration_us for n in nodes if n.type == NodeType.COMP and _stream(n) != _HOST)
+
+
+def _dataflow(nodes: Sequence[Node], groups: GroupRanks) -> list[Activity]:
+    """Each lasts from 0 for its own time, and needs all that its node depends on."""
+    times_kernels, activities = _times_kernels(nodes), []
+    ends: dict[int, list[Activity]] = {}
+    for node in nodes:
+        needs = list(dict.fromkeys(a for each in node.data_deps for a in ends[each]))
+        if (stream := _stream(node)) is not None:
+            activity = Activity(node.name, stream, 0.0, float(node.duration_us), needs=needs)
+            if stream == _HOST or node.number(IS_IDLE):
+                activity.part = Part.HOST
+            else:
+                activity.work = _work(node, groups)
+                is_timed = node.type == NodeType.COMP and times_kernels
+                activity.measured = bool(node.duration_us) or is_timed
+            activities.append(activity)
+            needs = [activity]
+        ends[node.id] = needs
+    return activities
+
+
 class _Run:
-    def __init__(self, order: Iterator[Node], groups: GroupRanks, is_recorded: bool) -> None:
-        nodes = list(order)
+    def __init__(
+        self, nodes: Sequence[Node], groups: GroupRanks, is_recorded: bool, has_clock: bool
+    ) -> None:
         self.activities: list[Activity] = []
         self.syncs: list[HostSync] = []
-        on_gpu = [node for node in nodes if _stream(node) not in (None, _HOST)]
-        self.has_clock = len({node.start_us for node in on_gpu}) > len(on_gpu) / 2 >= 1
+        self.step_starts_us: dict[int, float] = {}
+        self.has_clock = has_clock
         self._groups = groups
-        # A generated trace gives work in place of times. In a recorded one, 0 is under 1 µs.
-        self._times_kernels = any(n.duration_us for n in on_gpu if n.type == NodeType.COMP)
+        self._times_kernels = _times_kernels(nodes)
         self._free_us: dict[str, float] = defaultdict(float)
         self._caller: Activity | None = None
         # By storage, the collectives that nothing has waited for yet, with the bytes that they use.
@@ -140,6 +184,8 @@ class _Run:
         if awaited and not self.has_clock:
             self.syncs.append(HostSync(self._free_us[_HOST], awaited))
         ends_us = [self._free_us[_HOST], *(each.end_us for each in awaited)]
+        if step := STEP_NAME.match(node.name):
+            self.step_starts_us[int(step[1])] = node.start_us if self.has_clock else max(ends_us)
         self._free_us[_HOST] = max(ends_us) + node.duration_us
 
     def _run_on_gpu(
@@ -160,7 +206,8 @@ class _Run:
         activity = Activity(node.name, stream, start_us, end_us, work, measured=measured)
         activity.needs = [each for each in needs if each.stream != stream]
         if self.has_clock:
-            activity.start_us, activity.end_us = node.start_us, node.start_us + node.duration_us
+            activity.start_us = float(node.start_us)
+            activity.end_us = activity.start_us + node.duration_us
         else:
             activity.launch_us = activity.launched_us = launch_us
         self._caller = self._caller if communicates else activity

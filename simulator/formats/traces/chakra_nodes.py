@@ -18,6 +18,8 @@ from simulator.graph import CollectiveKind
 SCHEMA_VERSION = b"0.0.4"
 # After the prefix of the ranks' files, the name of the file of communicator groups.
 GROUPS_SUFFIX = ".comm_groups.json"
+# Our own attribute, on a compute node that only holds the GPU for as long as it stood idle.
+IS_IDLE = "lhsim_idle"
 
 
 class NodeType(IntEnum):
@@ -57,15 +59,16 @@ Node {
 IOInfo { bytes values = 1 }
 Attribute {
   bytes name = 1; int32 int32_val = 7; int64 int64_val = 9; uint32 uint32_val = 11;
-  uint64 uint64_val = 13; bool bool_val = 27; bytes string_val = 29
+  uint64 uint64_val = 13; bool bool_val = 27; bytes string_val = 29; BoolList bool_list = 28
 }
+BoolList { repeated bool values = 1 }
 """
 # The type in which ASTRA-sim's feeder looks for each attribute that we write.
 _ATTRIBUTE_FIELDS = {
     **dict.fromkeys(["comm_src", "comm_dst", "comm_tag"], "int32_val"),
-    **dict.fromkeys(["comm_type", "comm_size", "num_ops", "stream"], "int64_val"),
+    **dict.fromkeys(["comm_type", "comm_size", "num_ops", "stream", "rf_id"], "int64_val"),
     "tensor_size": "uint64_val",
-    "is_cpu_op": "bool_val",
+    **dict.fromkeys(["is_cpu_op", IS_IDLE], "bool_val"),
     "pg_name": "string_val",
 }
 
@@ -117,6 +120,8 @@ def _node(message: Message) -> Node:
 
 
 def _value(attribute: Message) -> int | str:
+    if flags := attribute.bool_list.values:
+        return "".join("01"[flag] for flag in flags)
     numbers = (value for _, value in attribute.ListFields() if isinstance(value, int))
     return next(numbers, text_of(attribute.string_val))
 
@@ -136,6 +141,8 @@ def _message(node: Node) -> Message:
     message = message_class(_NODE)(id=node.id, name=bytes_of(node.name), type=node.type)
     message.data_deps.extend(node.data_deps)
     message.duration_micros = node.duration_us
+    if node.start_us:
+        message.start_time_micros = node.start_us
     for name, value in node.attributes.items():
         held = bytes_of(value) if isinstance(value, str) else value
         setattr(message.attr.add(name=name.encode()), _ATTRIBUTE_FIELDS[name], held)

@@ -7,7 +7,10 @@ from simulator.formats.traces.names import collective_kind, communication_in
 from simulator.formats.traces.recording import Communication
 
 # Before XLA splits it in two, a collective has JAX's name, with underscores.
-COLLECTIVE_NAME = re.compile(r"(ragged.)?(all[-_]|reduce.scatter|collective-|(send|recv)(\.|$))")
+COLLECTIVE_NAME = re.compile(
+    r"(ragged.)?(all[-_]|reduce.scatter|collective-)"
+    r"|(send|recv|psum(_invariant|_scatter)?|pmax|pmin|ppermute)([.-]|$)"
+)
 
 
 class Event(NamedTuple):
@@ -19,6 +22,8 @@ class Event(NamedTuple):
     time_us: float
     module: str = ""
     step: int | None = None
+    # What ties it to its launch on the host.
+    correlation: int | None = None
 
     @property
     def communication(self) -> Communication | None:

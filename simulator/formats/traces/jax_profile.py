@@ -7,16 +7,19 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike, read_bytes
 from simulator.formats.protos import Message, parse_binary, text_of
 from simulator.formats.tables import read_table
+from simulator.formats.traces import values
 from simulator.formats.traces.detect import is_xplane, traces_in
 from simulator.formats.traces.events import COLLECTIVE_NAME, Event
+from simulator.formats.traces.jax_steps import HostEvents, step_starts_us
 from simulator.formats.traces.matching import match_ops
+from simulator.formats.traces.names import part_by_name
 from simulator.formats.traces.recording import (
     UNKNOWN_WORK,
     Activity,
@@ -24,6 +27,7 @@ from simulator.formats.traces.recording import (
     Recording,
     in_launch_order,
 )
+from simulator.formats.traces.steps import from_starts
 from simulator.formats.traces.waits import Waits
 from simulator.graph import Graph, Stage
 
@@ -55,6 +59,8 @@ class JaxProfile:
     # Each GPU's events, in the order in which they began.
     gpus: Sequence[Sequence[Event]]
     device: Device
+    # Of an .xplane.pb. They are read only for a replay.
+    host_planes: Sequence[Message] | None = field(default=None, repr=False)
 
     def op_times(self, graph: Graph | None = None) -> dict[str, float]:
         """The median µs of one run of each op, in that graph's module or else the longest.
@@ -101,10 +107,15 @@ class JaxProfile:
             start_us = offset_us + (event.start_us or 0.0)
             end_us, name = start_us + event.time_us, event.hlo_op or event.kernel
             work = event.communication or UNKNOWN_WORK
-            activities.append(Activity(name, event.stream, start_us, end_us, work, event.hlo_op))
+            activity = Activity(name, event.stream, start_us, end_us, work, event.hlo_op)
+            activity.part = part_by_name(event.kernel)
+            activities.append(activity)
             last_us = max(last_us, end_us)
             if step is not None:
                 steps[step] = steps.get(step, (start_us,))[0], last_us
+        if self.host_planes is not None:
+            module = JaxProfile([events], self.device).of_module("")[0]
+            steps = from_starts(step_starts_us(events, module, _host_events(self.host_planes)))
         activities = in_launch_order(activities)
         Waits(activities).link_streams(())
         note = (
@@ -166,7 +177,8 @@ def read_jax_profile(path: PathLike) -> JaxProfile:
     if not gpus:
         problem = "this profile holds no GPU ops. Run a step on a GPU inside jax.profiler.trace."
         raise InputError(problem, path)
-    return JaxProfile(gpus, _device(on_gpus[0], len(on_gpus)))
+    on_host = [plane for plane in planes if plane.name.startswith(b"/host:CPU")]
+    return JaxProfile(gpus, _device(on_gpus[0], len(on_gpus)), on_host)
 
 
 def _read_table(path: PathLike) -> JaxProfile:
@@ -198,8 +210,26 @@ def _events(plane: Message) -> list[Event]:
             start_us = origin_us + event.offset_ps / _PICOSECONDS
             time_us = event.duration_ps / _PICOSECONDS
             op, module = (str(stats.get(key, "")) for key in ("hlo_op", "hlo_module"))
-            events.append(Event(op, kernel, stream, start_us, time_us, module))
+            launch = values.count(stats.get("correlation_id"))
+            events.append(Event(op, kernel, stream, start_us, time_us, module, None, launch))
     return _labelled(sorted(events, key=lambda each: each.start_us or 0.0))
+
+
+def _host_events(planes: Sequence[Message]) -> HostEvents:
+    found = HostEvents()
+    for plane in planes:
+        names = _stat_names(plane)
+        for line in plane.lines:
+            for event in (each for each in line.events if each.stats):
+                stats = _stats(event.stats, names)
+                start_us = line.timestamp_ns / 1e3 + event.offset_ps / _PICOSECONDS
+                if (launch := values.count(stats.get("correlation_id"))) is not None:
+                    found.launches[launch] = line.id, start_us
+                elif (step := values.count(stats.get("step_num"))) is not None:
+                    found.steps_us.setdefault(step, start_us)
+                elif "module_name" in stats:
+                    found.runs.append((str(stats["module_name"]), line.id, start_us))
+    return found
 
 
 def _labelled(events: list[Event]) -> list[Event]:

@@ -16,7 +16,7 @@ from simulator.base.errors import InputError
 from simulator.base.text import counted
 from simulator.formats.traces import values
 from simulator.formats.traces.chrome_json import read_chrome_trace
-from simulator.formats.traces.names import communication_in
+from simulator.formats.traces.names import communication_in, part_by_name
 from simulator.formats.traces.recording import (
     UNKNOWN_WORK,
     Activity,
@@ -24,19 +24,21 @@ from simulator.formats.traces.recording import (
     Recording,
     in_launch_order,
 )
-from simulator.formats.traces.torch_collectives import describe
+from simulator.formats.traces.steps import STEP_NAME, from_starts
+from simulator.formats.traces.torch_collectives import describe, recorded_as_collective
 from simulator.formats.traces.waits import Call, Waits
 from simulator.graph import HostCopy, Kernel
+from simulator.graph.recorded import Part
 
 # Each category under its names, old and new.
 _ROLES = {
-    **dict.fromkeys(["kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset"], "gpu"),
+    "kernel": "kernel",
+    **dict.fromkeys(["gpu_memcpy", "gpu_memset", "memcpy", "memset"], "copy"),
     **dict.fromkeys(["cuda_runtime", "cuda_driver", "runtime"], "call"),
     **dict.fromkeys(["cpu_op", "operator"], "op"),
     "user_annotation": "annotation",
     "cuda_sync": "sync",
 }
-_STEP = re.compile(r"ProfilerStep#(\d{1,9})$", re.ASCII)
 _OF_NO_USE = re.compile(r'"cat"\s*:\s*"python_function"|"ph"\s*:\s*"[^X]"')
 _COLLECTIVE_RANGES = ("record_param_comms", "c10d::", "nccl:")
 # A launch that takes this long has waited for room in the GPU's queue.
@@ -91,18 +93,24 @@ def read_kineto(file: Path) -> Recording:
         notes.append(f"Left out for lack of a valid time: {counted(found.untimed, 'GPU op')}.")
     _nest(events["call"], events["op"] + events["annotation"])
     info = values.mapping(header.get("distributedInfo"))
-    rank = values.count(info.get("rank"))
+    rank, world_size = values.count(info.get("rank")), values.count(info.get("world_size"))
     groups = {
         str(group.get("pg_name")): values.ranks(group.get("ranks"))
         for group in map(values.mapping, values.sequence(info.get("pg_config")))
     }
     calls = {call.id(): call for call in events["call"] if call.id() is not None}
     on_gpu = _of_one_gpu(events["gpu"], notes)
-    activities = in_launch_order(
-        [_activity(event, calls.get(event.id()), groups, rank or 0) for event in on_gpu]
-    )
-    waits = Waits(activities)
+    on_gpu.sort(key=lambda event: (event.id() or 0, event.start_us))
+    activities = [
+        _activity(event, calls.get(event.id()), groups, rank or 0, world_size == 1)
+        for event in on_gpu
+    ]
     launches = [calls[event.id()] for event in on_gpu if event.id() in calls]
+    if 0 < len(launches) < len(on_gpu):
+        hosts = (event for role in ("call", "op", "annotation") for event in events[role])
+        _place_unlaunched(on_gpu, activities, calls, min(event.start_us for event in hosts))
+    activities = in_launch_order(activities)
+    waits = Waits(activities)
     event_waits, host_waits = _waiting_calls(events, calls, launches)
     waits.link_streams(event_waits)
     if not launches:
@@ -114,7 +122,7 @@ def read_kineto(file: Path) -> Recording:
         activities,
         waits.host_syncs(host_waits),
         rank,
-        values.count(info.get("world_size")) or None,
+        world_size or None,
         _device(values.sequence(header.get("deviceProperties"))),
         _steps(events["annotation"] + events["op"]),
         notes=notes,
@@ -136,15 +144,16 @@ class _Events:
         if role is None or event.get("ph") != "X":
             return
         start_us, time_us = values.number(event.get("ts")), values.number(event.get("dur"))
+        group = "gpu" if role in ("kernel", "copy") else role
         # CUPTI stamps a kernel with 0 when it has lost its times.
-        is_lost = role == "gpu" and start_us == time_us == 0
+        is_lost = group == "gpu" and start_us == time_us == 0
         if start_us is None or time_us is None or time_us < 0 or is_lost:
-            self.untimed += role == "gpu"
+            self.untimed += group == "gpu"
             return
         name, process, thread = (intern(str(event.get(key, ""))) for key in ("name", "pid", "tid"))
         if not ("Collective name" in args or name.startswith("nccl:")):
             args = {key: args[key] for key in _ARGUMENTS if key in args}
-        self.by_role[role].append(
+        self.by_role[group].append(
             _Event(name, role, process, thread, start_us, start_us + time_us, args)
         )
 
@@ -170,18 +179,48 @@ def _nest(calls: list[_Event], ranges: list[_Event]) -> None:
 
 
 def _activity(
-    event: _Event, call: _Event | None, groups: Mapping[str, tuple[int, ...]], rank: int
+    event: _Event,
+    call: _Event | None,
+    groups: Mapping[str, tuple[int, ...]],
+    rank: int,
+    is_alone: bool,
 ) -> Activity:
     activity = Activity(event.name, event.stream, event.start_us, event.end_us, _copy(event))
     inside = call.inside if call else ()
     if call:
         activity.launch_us, activity.launched_us = call.start_us, call.end_us
-        names = [e.name for e in inside if e.role == "annotation" and not _STEP.match(e.name)]
+        names = [e.name for e in inside if e.role == "annotation" and not STEP_NAME.match(e.name)]
         activity.label = "/".join(names + [e.name for e in inside if e.role == "op"][:1])
-    if named := communication_in(event.name):
+    activity.part = Part.COPY if event.role == "copy" else part_by_name(event.name)
+    named = communication_in(event.name)
+    if not named and not is_alone and activity.part is not Part.COPY:
+        operator = inside[-1].name if inside and inside[-1].role == "op" else ""
+        named = recorded_as_collective([(e.name, e.args) for e in (event, *inside[-1:])], operator)
+    if named:
         around = [(each.name, each.args) for each in (event, *reversed(inside))]
         activity.work = describe(named, around, groups, rank)
     return activity
+
+
+def _place_unlaunched(
+    events: Sequence[_Event],
+    activities: Sequence[Activity],
+    calls: Mapping[int | None, _Event],
+    opened_us: float,
+) -> None:
+    """Correlation ids count launches, so one that is missing came before that of the next id.
+
+    A host that runs ahead has launched a profile's first kernels before the profile opened.
+    """
+    first_id, latest_us = min(each for each in calls if each is not None), float("inf")
+    for event, activity in zip(reversed(events), reversed(activities), strict=True):
+        if not (number := event.id()):
+            continue
+        if number < first_id:
+            latest_us = min(latest_us, opened_us - 1)
+        if activity.launch_us is None and latest_us < activity.start_us:
+            activity.launch_us = activity.launched_us = latest_us
+        latest_us = min(latest_us, activity.issued_us)
 
 
 def _copy(event: _Event) -> Kernel | HostCopy:
@@ -236,8 +275,18 @@ def _call(event: _Event, detail: _Event | None, calls: Mapping[int | None, _Even
 
 
 def _steps(ranges: list[_Event]) -> dict[int, tuple[float, float]]:
-    found = ((_STEP.match(event.name), event) for event in ranges)
-    return {int(match[1]): (event.start_us, event.end_us) for match, event in found if match}
+    """As the profiler marked them. Else each ends with the optimizer after a backward pass."""
+    found = ((STEP_NAME.match(event.name), event) for event in ranges)
+    if marked := {int(match[1]): (e.start_us, e.end_us) for match, e in found if match}:
+        return marked
+    ends_us, has_gradients = list[float](), False
+    for event in sorted(ranges, key=lambda each: each.start_us):
+        has_gradients |= event.name.startswith("autograd::engine")
+        if event.name.startswith("Optimizer.step#") and (has_gradients or ends_us):
+            ends_us[len(ends_us) - (not has_gradients) :] = [event.end_us]
+            has_gradients = False
+    starts_us = [float("-inf"), *ends_us[:-1]]
+    return from_starts(dict(enumerate(starts_us))) if len(ends_us) > 1 else {}
 
 
 def _device(properties: list[Any]) -> Device:

@@ -5,11 +5,14 @@ from functools import lru_cache
 
 from simulator.formats.traces.recording import Communication
 from simulator.graph import CollectiveKind as Kind
+from simulator.graph.recorded import Part
 
 # The first that a name holds, without its case and its separators. A rooted collective moves
 # as much through its root as the one that it is listed with.
 _KINDS = (
     ("allreduce", Kind.ALL_REDUCE),
+    ("psumscatter", Kind.REDUCE_SCATTER),
+    *((name, Kind.ALL_REDUCE) for name in ("psum", "pmax", "pmin")),
     ("barrier", Kind.ALL_REDUCE),
     ("reducescatter", Kind.REDUCE_SCATTER),
     ("alltoall", Kind.ALL_TO_ALL),
@@ -23,12 +26,25 @@ _KINDS = (
     ("recv", Kind.RECV),
 )
 _NCCL = re.compile(r"(?:nccl|rccl|msccl)\w*Kernel|rccl_main_kernel", re.IGNORECASE)
-_DEEPEP = re.compile(r"(?:internode|intranode)(?:_ll)?::(?:dispatch|combine)\b")
-# Those of vLLM, SGLang, TensorRT-LLM and PyTorch's symmetric memory, which bypass NCCL.
+# The all-to-alls of DeepEP in its versions, of HybridEP and of TensorRT-LLM.
+_EXPERTS = re.compile(
+    r"(?:deep_?ep|hybrid_ep|internode|intranode)(?:_ll)?::(?:\w+::)*(?:hybrid_)?"
+    r"(?:dispatch|combine)(?:_unordered)?(?:_impl|_kernel)?$|moeA2A(?:Dispatch|Combine)Kernel"
+)
+# Those of vLLM, SGLang, TensorRT-LLM, XLA and PyTorch's symmetric memory, which bypass NCCL.
 _OWN_ALL_REDUCE = re.compile(
     r"cross_device_reduce_\dstage|(?:one|two)_?shot_?all_?reduce|multimem_all_reduce"
-    r"|allreduce_fusion_kernel",
+    r"|allreduce_fusion_kernel|AllReduceKernelImpl",
     re.IGNORECASE,
+)
+_OWN_OTHER = re.compile(r"multimem_all_gather|RaggedAllToAllKernel")
+# Transformer Engine's, for tensor parallelism beside a matmul.
+_USERBUFFERS = re.compile(r"userbuffers_fp16_sum_inplace_gpu_[a-z]{2}(_rs|_ag)?")
+_USERBUFFERS_KINDS = {"_rs": Kind.REDUCE_SCATTER, "_ag": Kind.ALL_GATHER, None: Kind.ALL_REDUCE}
+_SIGNAL = re.compile(
+    r"(?:deep_?ep|hybrid_ep|internode|intranode|symmetric_memory)(?:_ll)?::(?:\w+::)*"
+    r"(?:notify_dispatch|cached_notify|barrier|device_sync)|kuserbuffers_pu|nvshmem"
+    r"|barrier_on_stream_kernel|MultiGpuBarrier"
 )
 _MATH = re.compile(
     r"gemm|cutlass|xmma|nvjet|matmul|conv(?!ert)|[wd]grad|fprop|flash|fmha|Cijk_", re.IGNORECASE
@@ -43,13 +59,34 @@ def collective_kind(name: str) -> Kind | None:
 @lru_cache(maxsize=4096)
 def communication_in(kernel: str) -> Communication | None:
     """What a kernel that communicates is, as far as its name says. None for any other."""
+    # Inductor names a kernel after the ops around it.
+    if kernel.startswith("triton_"):
+        return None
     if _OWN_ALL_REDUCE.search(kernel[:200]):
         return Communication(Kind.ALL_REDUCE, backend="trtllm")
-    if _DEEPEP.search(kernel):
+    function = _function(kernel)
+    if _EXPERTS.search(function):
         return Communication(Kind.ALL_TO_ALL, backend="deepep")
+    if match := _USERBUFFERS.search(function):
+        return Communication(_USERBUFFERS_KINDS[match[1]])
+    if _OWN_OTHER.search(function):
+        return Communication(collective_kind(function) or Kind.ALL_TO_ALL)
     if _NCCL.search(kernel[:200]):
         return Communication(collective_kind(kernel.partition("(")[0]) or Kind.ALL_REDUCE)
     return None
+
+
+@lru_cache(maxsize=4096)
+def part_by_name(kernel: str) -> Part:
+    """Of one that is no collective. A kernel that only signals to other ranks communicates too."""
+    if kernel.startswith(("Memcpy", "Memset")):
+        return Part.COPY
+    return Part.COMMUNICATION if _SIGNAL.search(_function(kernel)) else Part.COMPUTE
+
+
+def _function(kernel: str) -> str:
+    """Without its arguments, whose types may name anything."""
+    return re.split("[<(]", kernel[:400].replace("(anonymous namespace)::", ""), maxsplit=1)[0]
 
 
 @lru_cache(maxsize=4096)

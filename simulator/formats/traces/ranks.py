@@ -13,6 +13,8 @@ from simulator.formats.traces.recording import Activity, Communication, Recordin
 from simulator.graph import Collective, CollectiveKind, Groups
 
 Meeting = dict[int, Activity]
+# By rank, the collectives of one kind on one communicator.
+Line = dict[int, list[Activity]]
 # What aligned clocks may still differ by.
 _SKEW_US = 20.0
 
@@ -31,7 +33,7 @@ def collective_of(said: Communication, rank: int, world_size: int) -> Collective
 
 
 def _members(said: Communication, rank: int, world_size: int) -> Sequence[int]:
-    if said.kind in (CollectiveKind.SEND, CollectiveKind.RECV):
+    if said.is_one_way:
         return rank, (rank + 1 if said.peer is None else said.peer) % world_size
     is_sound = rank in said.ranks and said.ranks[-1] < world_size
     return said.ranks if is_sound and len(said.ranks) < world_size else range(world_size)
@@ -53,7 +55,7 @@ def _groups(kind: CollectiveKind, ranks: Sequence[int], world_size: int) -> Grou
 
 
 def meet(recordings: Sequence[Recording]) -> list[Meeting]:
-    """The collectives that all their ranks hold. This aligns clocks, and each meeting's ends."""
+    """The collectives that all their ranks hold. This aligns their clocks."""
     meetings = _matched(recordings)
     if not all(each.has_clock for each in recordings):
         return meetings
@@ -65,26 +67,33 @@ def meet(recordings: Sequence[Recording]) -> list[Meeting]:
         if max(each.start_us for each in meeting.values()) <= end_us + _SKEW_US:
             together.append(meeting)
             for each in meeting.values():
-                each.end_us = max(end_us, each.start_us)
+                each.tail_us = each.end_us - max(end_us, each.start_us)
     return together
 
 
 def _matched(recordings: Sequence[Recording]) -> list[Meeting]:
     """Each rank's n-th collective on a communicator meets the n-th of the others."""
-    lines: dict[tuple[Sequence[int], Hashable], dict[int, list[Activity]]] = defaultdict(dict)
+    return [
+        dict(zip(line, together, strict=True))
+        for line in complete_lines(recordings)
+        for together in zip(*line.values(), strict=True)
+    ]
+
+
+def complete_lines(recordings: Sequence[Recording]) -> list[Line]:
+    """Those on which every member has as many collectives as the others."""
+    lines: dict[tuple[Sequence[int], Hashable], Line] = defaultdict(dict)
     for rank, recording in enumerate(recordings):
         for each in recording.activities:
             if isinstance(said := each.work, Communication):
                 ranks = _members(said, rank, len(recordings))
                 ranks = ranks[::-1] if said.kind is CollectiveKind.RECV else ranks
-                is_one_way = said.kind in (CollectiveKind.SEND, CollectiveKind.RECV)
-                line = ranks, (said.group, None if is_one_way else said.kind)
+                line = ranks, (said.group, None if said.is_one_way else said.kind)
                 lines[line].setdefault(rank, []).append(each)
     return [
-        dict(zip(by_rank, together, strict=True))
+        by_rank
         for (ranks, _), by_rank in lines.items()
         if len(by_rank) == len(ranks) and len(set(map(len, by_rank.values()))) == 1
-        for together in zip(*by_rank.values(), strict=True)
     ]
 
 

@@ -18,6 +18,7 @@ from simulator.formats.traces.detect import Format, format_of, traces_in
 from simulator.formats.traces.jax_profile import read_jax_profile
 from simulator.formats.traces.kineto import read_kineto
 from simulator.formats.traces.recording import Recording
+from simulator.formats.traces.steps import StepChoice
 from simulator.graph import Graph
 
 _ENDINGS = re.compile(r"(\.(pt|trace|json|et|xplane|pb|csv|gz))+$", re.IGNORECASE)
@@ -25,7 +26,7 @@ _RANK_IN_NAME = re.compile(r"(?:rank|worker)[-_ ]?(\d{1,7})(?!\d)|[._](\d{1,7})\
 
 
 def read_trace(
-    path: Path, step: int | None = None, measured_on: Mapping[str, Any] | None = None
+    path: Path, step: StepChoice = None, measured_on: Mapping[str, Any] | None = None
 ) -> Graph:
     """`measured_on` holds keys of the cluster that ran it, beyond what the trace itself tells."""
     files = traces_in(path) if path.is_dir() else {path: format_of(path)}

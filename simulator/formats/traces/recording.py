@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from simulator.graph import CollectiveKind, HostCopy, Kernel, Matmul
+from simulator.graph.recorded import Part
 
 UNKNOWN_WORK = Kernel(opaque=True)
 
@@ -18,6 +19,10 @@ class Communication(NamedTuple):
     # The other end of a send or a recv.
     peer: int | None = None
     backend: str = ""
+
+    @property
+    def is_one_way(self) -> bool:
+        return self.kind in (CollectiveKind.SEND, CollectiveKind.RECV)
 
 
 @dataclass(eq=False, slots=True)
@@ -37,6 +42,10 @@ class Activity:
     needs: list["Activity"] = field(default_factory=list)
     # False if the trace gives its work but no time, so that a cost model has to.
     measured: bool = True
+    # What its time counts as, unless its work is a collective.
+    part: Part = Part.COMPUTE
+    # Of a collective's time, what it ran on for after the first of its ranks had ended.
+    tail_us: float = 0.0
 
     @property
     def time_us(self) -> float:
@@ -81,6 +90,8 @@ class Recording:
     notes: list[str] = field(default_factory=list)
     # The GPUs that it shows at work, of a job that may have more.
     gpus_seen: int = 1
+    # A generated graph: its `needs` are all that holds an op back, and its times are yet to come.
+    is_dataflow: bool = False
 
     def keep_step(self, step: int) -> None:
         start_us, end_us = self.steps[step]
@@ -105,26 +116,31 @@ class Recording:
 
 
 def in_launch_order(activities: list[Activity]) -> list[Activity]:
-    """Sorted, and mended where clocks contradict the order in which a stream runs its work."""
+    """Sorted, and mended where clocks contradict the order in which a stream runs its work.
+
+    Those that were launched at the same time keep their given order, if their streams allow it.
+    """
     by_start = sorted(activities, key=lambda each: (each.start_us, each.issued_us))
     free_us: dict[str, float] = {}
     for each in by_start:
         # A kernel may begin during the last moments of the one before it.
         each.start_us = max(each.start_us, free_us.get(each.stream, each.start_us))
         each.end_us = free_us[each.stream] = max(each.end_us, each.start_us)
-    next_us: dict[str, float] = {}
+    keys = {each: (each.issued_us, place) for place, each in enumerate(activities)}
+    next_keys: dict[str, tuple[float, int]] = {}
     for each in reversed(by_start):
-        latest_us = min(each.start_us, next_us.get(each.stream, each.start_us))
-        if each.issued_us > latest_us:
-            each.launch_us = each.launched_us = latest_us
-        next_us[each.stream] = each.issued_us
-    return sorted(by_start, key=lambda each: each.issued_us)
+        issued_us, place = keys[each]
+        key = min(issued_us, each.start_us), place
+        keys[each] = next_keys[each.stream] = min(key, next_keys.get(each.stream, key))
+        if each.issued_us > keys[each][0]:
+            each.launch_us = each.launched_us = keys[each][0]
+    return sorted(by_start, key=keys.__getitem__)
 
 
 def main_stream(activities: list[Activity]) -> str | None:
     """The stream that computes for longest."""
     busy_us: dict[str, float] = {}
     for each in activities:
-        if not each.communicates:
+        if each.part is Part.COMPUTE and not each.communicates:
             busy_us[each.stream] = busy_us.get(each.stream, 0.0) + each.time_us
     return max(busy_us, key=busy_us.__getitem__, default=None)

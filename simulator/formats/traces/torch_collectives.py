@@ -5,12 +5,13 @@ the input's shape on an `nccl:all_reduce` range.
 """
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from simulator.base import limits
 from simulator.formats.traces import values
-from simulator.formats.traces.names import collective_kind
+from simulator.formats.traces.names import collective_kind, is_math_bound
 from simulator.formats.traces.recording import Communication
 from simulator.graph import CollectiveKind
 
@@ -19,6 +20,31 @@ _ELEMENT_BYTES = (
     *(("float8", 1), ("bfloat16", 2), ("half", 2), ("double", 8), ("float", 4), ("long", 8)),
     *(("short", 2), ("int8", 1), ("int64", 8), ("int", 4), ("char", 1), ("byte", 1), ("bool", 1)),
 )
+# An operator that is a collective and nothing else, such as symm_mem::one_shot_all_reduce.
+_OPERATOR = re.compile(
+    r"(?!.*(copy|matmul|gemm|norm))\w+::\w*(all_?(reduce|gather|to_?all)|reduce_?scatter)"
+)
+_BACKEND_RANGE = re.compile(r"[nrx]ccl:\w")
+# What PyTorch itself runs within a collective, to prepare or check its tensors.
+_LOCAL = re.compile(r"at::native|checkForNaN|^triton_")
+
+
+def recorded_as_collective(
+    events: Sequence[tuple[str, Mapping[str, Any]]], operator: str
+) -> Communication | None:
+    """For a kernel of any name. `events` are it and the innermost range around its launch."""
+    kernel = events[0][0]
+    for name, args in events:
+        if "Collective name" in args:
+            kind = collective_kind(str(args["Collective name"]))
+        elif _BACKEND_RANGE.match(name) or (name == operator and _OPERATOR.match(name)):
+            kind = collective_kind(name)
+        else:
+            continue
+        is_local = _LOCAL.search(kernel) or is_math_bound(kernel) or args.get("Group size") == 1
+        if kind and not is_local:
+            return Communication(CollectiveKind.PERMUTE if kind.is_pairwise else kind)
+    return None
 
 
 def describe(

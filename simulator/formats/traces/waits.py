@@ -16,6 +16,8 @@ TOLERANCE_US = 2.0
 # A kernel on an idle stream starts within this long of its launch, or of the event it waits for.
 _LAUNCH_US = 30.0
 _WAKE_US = 15.0
+# After a long wait it may be later, by a share of that wait.
+_LATE_WAKE_US, _LATE_SHARE = 100.0, 0.05
 # A blocked call returns within this long of the end of what it waits for.
 _RETURN_US = 50.0
 
@@ -97,7 +99,8 @@ class Waits:
             if each.launch_us is not None:
                 could_us = max(could_us, each.launch_us + _LAUNCH_US)
             if each.start_us > could_us:
-                since_us = max(each.start_us - _WAKE_US, could_us - TOLERANCE_US)
+                late_us = min(_LATE_SHARE * (each.start_us - could_us), _LATE_WAKE_US)
+                since_us = max(each.start_us - max(_WAKE_US, late_us), could_us - TOLERANCE_US)
                 any(self._link(each, other) for other in self._ended(since_us, each.start_us))
             free_us[each.stream] = each.end_us
 

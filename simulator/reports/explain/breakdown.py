@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from simulator.costs.prices import Prices
 from simulator.execution.timeline import RankTimeline, Timeline
-from simulator.graph import Kind, Op
+from simulator.graph import Collective, Kind, Op
 from simulator.graph.graph import Origin
+from simulator.graph.recorded import part_of
 from simulator.reports.explain.critical_path import PathOp, critical_path
 from simulator.reports.explain.exposure import Exposure, Reason, find_exposures
 from simulator.reports.explain.layers import Place, place_ops
@@ -108,7 +109,7 @@ class StepBreakdown:
 
         def family(key: OpKey, entry: Entry) -> Family | None:
             op = entry.op
-            if op.kind is not Kind.START:
+            if not entry.is_transfer:
                 return None
             backward = is_backward(op) or BACKWARD in self.place(key).block
             return Family(name_of(op), kind_of(op), route_of(op, self.timeline.cluster), backward)
@@ -119,11 +120,13 @@ class StepBreakdown:
     @cached_property
     def kernels(self) -> dict[tuple[str, str], Sum]:
         """By name and kind, the longest first."""
-        sums = sum_by(
-            self.op_profile,
-            lambda _, e: (name_of(e.op), kind_of(e.op)) if e.op.kind is Kind.KERNEL else None,
-        )
-        return dict(sorted(sums.items(), key=lambda pair: -pair[1].compute_us))
+
+        def name_and_kind(_: OpKey, entry: Entry) -> tuple[str, str] | None:
+            is_kernel = entry.op.kind is Kind.KERNEL or entry.is_side_kernel
+            return (name_of(entry.op), kind_of(entry.op)) if is_kernel else None
+
+        sums = sum_by(self.op_profile, name_and_kind).items()
+        return dict(sorted(sums, key=lambda pair: -pair[1].compute_us - pair[1].copy_us))
 
     @property
     def stretch_us(self) -> float:
@@ -139,8 +142,11 @@ class StepBreakdown:
     def path_us(self) -> dict[str, float]:
         """The critical path's time by kind of op, the longest first."""
         times_us: dict[str, float] = {"host": sum(each.host_us for each in self.path)}
+        times_us["idle"] = sum(each.idle_us for each in self.path)
         for each in self.path:
             kind = "compute" if each.op.kind is Kind.KERNEL else kind_of(each.op)
+            if self.timeline.is_trace and not isinstance(each.op.work, Collective):
+                kind = part_of(each.op).value
             times_us[kind] = times_us.get(kind, 0.0) + each.time_us
         return {k: times_us[k] for k in sorted(times_us, key=lambda k: -times_us[k]) if times_us[k]}
 
@@ -149,7 +155,7 @@ class StepBreakdown:
         return link_loads(self.op_profile, self.timeline.cluster, self.timeline.step_time_us)
 
     def to_dict(self) -> dict[str, Any]:
-        step_us = self.timeline.step_time_us
+        step_us, is_trace = self.timeline.step_time_us, self.timeline.is_trace
         exposed = sorted(self.exposures.items(), key=lambda pair: -pair[1].entry.exposed_us)
         return {
             "rank": self.rank.rank,
@@ -157,10 +163,13 @@ class StepBreakdown:
                 {"rank": rank.rank, "count": rank.count} | _totals(rank, step_us)
                 for rank in self.timeline.ranks
             ],
-            "layers": [place._asdict() | each.to_dict() for place, each in self.layers.items()],
+            "layers": [
+                place._asdict() | each.to_dict(is_trace) for place, each in self.layers.items()
+            ],
             "collectives": [self._family(*pair) for pair in self.collectives.items()],
             "kernels": [
                 {"name": name, "kind": kind, "count": each.runs, "compute_us": each.compute_us}
+                | ({"copy_us": each.copy_us} if is_trace else {})
                 for (name, kind), each in self.kernels.items()
             ],
             "reasons_us": self.reasons_us,
@@ -209,7 +218,7 @@ def _totals(rank: RankTimeline, step_time_us: float) -> dict[str, float]:
         "exposed_comm_us": totals.exposed_comm_us,
         "idle_us": totals.idle_us,
         "host_wait_us": totals.host_us,
-    }
+    } | ({"copy_us": totals.copy_us} if rank.is_trace else {})
 
 
 def _on_path(each: PathOp) -> dict[str, Any]:
@@ -218,5 +227,5 @@ def _on_path(each: PathOp) -> dict[str, Any]:
         "name": each.op.name,
         "label": each.op.label,
         "count": each.runs,
-        "time_us": each.time_us + each.host_us,
+        "time_us": each.time_us + each.host_us + each.idle_us,
     }

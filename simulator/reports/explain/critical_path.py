@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from simulator.execution.timeline import Frame, Timeline, Transfer, Visit
 from simulator.graph import Collective, Op
+from simulator.graph.recorded import Part, part_of
 
 
 @dataclass(slots=True)
@@ -27,6 +28,14 @@ class PathOp:
     time_us: float = 0.0
     # Waiting for the host to launch it.
     host_us: float = 0.0
+    # In a trace, its pause.
+    idle_us: float = 0.0
+
+    def add_pause(self, pause_us: float) -> None:
+        if part_of(self.op) is Part.HOST:
+            self.host_us += pause_us
+        else:
+            self.idle_us += pause_us
 
 
 Path = dict[tuple[int, str, int], PathOp]
@@ -73,12 +82,14 @@ class _Walk:
         self._stops: dict[int, Sequence[_Stop]] = {r: list(_stops(f)) for r, f in frames.items()}
         self._issued_at: dict[tuple[int, Transfer], int] = {}
         self._ending: dict[tuple[int, str, float], Transfer] = {}
+        self._rank_of: dict[Transfer, int] = {}
         # By the time and groups of a transfer, the rank that reached it last.
         self._latest: dict[tuple[float, object], tuple[int, Transfer]] = {}
         for rank, stops in self._stops.items():
             for place, stop in enumerate(stops):
                 if transfer := stop.frame.transfers.get(stop.step):
                     self._issued_at[rank, transfer] = place
+                    self._rank_of[transfer] = rank
                     self._ending.setdefault((rank, transfer.step.stream, transfer.end_us), transfer)
                     if transfer.arrived_us >= transfer.start_us:
                         self._latest.setdefault(_meeting(transfer), (rank, transfer))
@@ -113,12 +124,16 @@ class _Walk:
                 each = self._on_path(rank, frame.computation, step.position, step.op)
                 each.runs += bool(time_us)
                 each.time_us += time_us
-                each.host_us += host_us
+                pause_us = 0.0 if index in frame.transfers else step.pause_us
+                each.host_us += host_us - pause_us
+                each.add_pause(pause_us)
         return self._path
 
     def _follow(self, rank: int, transfer: Transfer) -> tuple[int, int]:
         """Add a transfer and those before it. Gives the rank and stop that issued the first."""
         while True:
+            if (send := transfer.sent_by) and send.end_us > transfer.arrived_us:
+                rank, transfer = self._rank_of[send], send
             each = self._on_path(
                 rank, transfer.computation, transfer.step.position, transfer.step.op
             )
@@ -126,8 +141,11 @@ class _Walk:
             each.time_us += transfer.end_us - transfer.start_us
             if transfer.arrived_us < transfer.start_us:
                 rank, transfer = self._latest.get(_meeting(transfer), (rank, transfer))
-            ahead = self._ending.get((rank, transfer.step.stream, transfer.arrived_us))
-            if transfer.arrived_us <= transfer.issued_us or not ahead or ahead is transfer:
+            each.add_pause(transfer.step.pause_us)
+            free_us = transfer.unblocked_us if transfer.step.pause_us else transfer.arrived_us
+            followed = (other for other in transfer.follows if other.end_us == free_us)
+            ahead = next(followed, None) or self._ending.get((rank, transfer.step.stream, free_us))
+            if free_us <= transfer.issued_us or not ahead or ahead is transfer:
                 return rank, self._issued_at[rank, transfer]
             transfer = ahead
 

@@ -14,7 +14,7 @@ from simulator.base.units import format_bytes, format_us
 from simulator.graph import Kind
 from simulator.reports.explain.breakdown import AFTER_THE_END, StepBreakdown
 from simulator.reports.explain.layers import BY_CALL
-from simulator.reports.explain.names import clipped, kind_of, work_of
+from simulator.reports.explain.names import clipped, idle_name, kind_of, work_of
 from simulator.reports.explain.op_profile import Entry, OpKey
 from simulator.reports.explain.sums import Sum, sum_by
 from simulator.reports.tables import Table
@@ -58,11 +58,13 @@ class Diff:
     @cached_property
     def parts(self) -> list[Change]:
         a, b = (side.rank.totals(side.timeline.step_time_us) for side in (self.before, self.after))
+        is_trace = self.before.timeline.is_trace or self.after.timeline.is_trace
         return [
             Change("compute", a.compute_us, b.compute_us),
             Change("exposed communication", a.exposed_comm_us, b.exposed_comm_us),
-            Change("waiting for other ranks", a.idle_us, b.idle_us),
+            Change(idle_name(is_trace), a.idle_us, b.idle_us),
             Change("waiting for the host", a.host_us, b.host_us),
+            *[Change("copies", a.copy_us, b.copy_us)] * is_trace,
         ]
 
     @cached_property
@@ -140,7 +142,7 @@ def _by_block(side: StepBreakdown) -> dict[str, float]:
 
 def _by_work(side: StepBreakdown) -> dict[str, Sum]:
     def work(_: OpKey, entry: Entry) -> str:
-        if entry.op.kind is Kind.KERNEL:
+        if entry.op.kind is Kind.KERNEL or entry.is_side_kernel:
             return work_of(entry.op)
         size = getattr(entry.op.work, "group_size", 0)
         return kind_of(entry.op) + f" among {size:,}" * (size > 0)

@@ -44,6 +44,9 @@ class Reason(StrEnum):
     MEMORY_LIMIT = "memory limit"
     ESTIMATOR_ERROR = "estimator error"
     ORDER = "the order"
+    # A trace shows when ops ran, but not which others could have.
+    HOST = "the host is late"
+    RECORDED = "as recorded"
 
 
 @dataclass
@@ -73,6 +76,8 @@ def find_exposures(
 ) -> dict[OpKey, Exposure]:
     """`beliefs` are the estimator's. `without` has the same rank's step with a cause removed."""
     found = {key: Exposure(e) for key, e in op_profile.items() if e.exposed_us > _NOTHING_US}
+    if timeline.busiest.occupancy:
+        return {key: _in_a_trace(each) for key, each in found.items()}
     by_home: dict[str, list[OpKey]] = defaultdict(list)
     for key, exposure in found.items():
         by_home[(exposure.entry.waiter or key)[0]].append(key)
@@ -85,6 +90,20 @@ def find_exposures(
     for key, exposure in found.items():
         exposure.why = _why(key, exposure, timeline, beliefs, without)
     return found
+
+
+def _in_a_trace(exposure: Exposure) -> Exposure:
+    entry = exposure.entry
+    exposure.blame(Reason.HOST, entry.host_bound_us)
+    exposure.blame(Reason.RECORDED, entry.exposed_us - entry.host_bound_us)
+    time = format_us(exposure.reasons_us[exposure.reason])
+    what = (
+        "the next kernel is not yet launched"
+        if exposure.reason is Reason.HOST
+        else "no kernel runs"
+    )
+    exposure.why = f"it takes {format_us(entry.comm_us)}, and for {time} of that {what}"
+    return exposure
 
 
 class _Claims:

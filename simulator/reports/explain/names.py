@@ -99,6 +99,11 @@ def route_of(op: Op, cluster: Cluster) -> str:
     )
 
 
+def idle_name(is_trace: bool) -> str:
+    """A trace does not say what an idle GPU waited for, unless that was the host."""
+    return "otherwise idle" if is_trace else "waiting for other ranks"
+
+
 def clipped(text: str, most: int = 44) -> str:
     """The end of a long name, which is its telling part."""
     return text if len(text) <= most else "…" + text[1 - most :]

@@ -1,11 +1,13 @@
-"""One rank's step, booked op by op. Compute, exposed, idle and host time add up to the step."""
+"""One rank's step, booked op by op. The times of its entries add up to the step."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from simulator.costs.model import Cost
-from simulator.execution.timeline import RankTimeline, Span, Timeline
+from simulator.execution.occupancy import Occupancy
+from simulator.execution.timeline import Frame, RankTimeline, Span, Timeline
 from simulator.graph import COMPUTE_STREAM, Kind, Op
+from simulator.graph.recorded import SPINS, Part, part_of
 
 # A computation's name, and a position in it.
 OpKey = tuple[str, int]
@@ -29,16 +31,30 @@ class Entry:
     beside_us: dict[str, float] = field(default_factory=dict)
     # The op that waits for it; None if only the step's end does.
     waiter: OpKey | None = None
+    # In a trace: the time in which only this copy ran; of the exposed time, what passed while the
+    # host was late; and whether it is a kernel or a copy that a start runs on another stream.
+    copy_us: float = 0.0
+    host_bound_us: float = 0.0
+    is_side_kernel: bool = False
+
+    @property
+    def is_transfer(self) -> bool:
+        return self.op.kind is Kind.START and not self.is_side_kernel
 
     @property
     def time_us(self) -> float:
-        return self.compute_us + self.exposed_us + self.idle_us + self.host_us
+        return self.compute_us + self.exposed_us + self.idle_us + self.host_us + self.copy_us
 
 
 OpProfile = dict[OpKey, Entry]
+_FIELDS = dict(
+    zip(Part, ["compute_us", "exposed_us", "copy_us", "host_us", "idle_us"], strict=True)
+)
 
 
 def profile_ops(timeline: Timeline, rank: RankTimeline) -> OpProfile:
+    if rank.occupancy:
+        return _by_occupancy(rank.frame, rank.occupancy)
     op_profile: OpProfile = {}
 
     def entry_of(span: Span) -> Entry:
@@ -72,6 +88,27 @@ def profile_ops(timeline: Timeline, rank: RankTimeline) -> OpProfile:
         entry.idle_us += rank.tail_idle_us
         entry.exposed_us += max(rank.end_us - rank.frame.duration_us - rank.tail_idle_us, 0.0)
     return op_profile
+
+
+def _by_occupancy(frame: Frame, occupancy: Occupancy) -> OpProfile:
+    """A trace's. Of kernels that run at once, the one that began first is given that time."""
+    entries: dict[int, Entry] = {}
+    for index, step in enumerate(frame.steps):
+        if step.op.does_work:
+            entry = entries[index] = Entry(step.op, step.cost, runs=1)
+            entry.is_side_kernel = (
+                index in frame.transfers and part_of(step.op) is not Part.COMMUNICATION
+            )
+            if entry.is_transfer:
+                transfer = frame.transfers[index]
+                start_us = transfer.arrived_us if SPINS in step.op.hints else transfer.start_us
+                entry.comm_us = transfer.end_us - start_us
+    for start_us, end_us, part, index, host_is_late in occupancy.stretches:
+        entry, name = entries[index], _FIELDS[part]
+        setattr(entry, name, getattr(entry, name) + end_us - start_us)
+        if host_is_late and part is Part.COMMUNICATION:
+            entry.host_bound_us += end_us - start_us
+    return {(frame.computation, frame.steps[i].position): entry for i, entry in entries.items()}
 
 
 def _book_kernel(entry: Entry, span: Span, running: list[Span]) -> None:

@@ -24,10 +24,11 @@ class Sum:
     exposed_us: float = 0.0
     idle_us: float = 0.0
     host_us: float = 0.0
+    copy_us: float = 0.0
 
     @property
     def time_us(self) -> float:
-        return self.compute_us + self.exposed_us + self.idle_us + self.host_us
+        return self.compute_us + self.exposed_us + self.idle_us + self.host_us + self.copy_us
 
     def add(self, key: OpKey, entry: Entry) -> None:
         self.keys.append(key)
@@ -38,15 +39,16 @@ class Sum:
         self.exposed_us += entry.exposed_us
         self.idle_us += entry.idle_us
         self.host_us += entry.host_us
+        self.copy_us += entry.copy_us
 
-    def to_dict(self) -> dict[str, float]:
+    def to_dict(self, is_trace: bool = False) -> dict[str, float]:
         return {
             "time_us": self.time_us,
             "compute_us": self.compute_us,
             "exposed_comm_us": self.exposed_us,
             "idle_us": self.idle_us,
             "host_wait_us": self.host_us,
-        }
+        } | ({"copy_us": self.copy_us} if is_trace else {})
 
 
 def sum_by(op_profile: OpProfile, group_of: Callable[[OpKey, Entry], K | None]) -> dict[K, Sum]:

@@ -9,9 +9,10 @@ from simulator.base.text import counted, some_of
 from simulator.base.units import format_bytes, format_us
 from simulator.execution.timeline import RankTimeline, Timeline
 from simulator.graph import Kind, Op
+from simulator.graph.recorded import Part, part_of
 from simulator.reports.explain.breakdown import StepBreakdown
 from simulator.reports.explain.layers import BY_STRUCTURE
-from simulator.reports.explain.names import clipped, name_of, plain
+from simulator.reports.explain.names import clipped, idle_name, name_of, plain
 from simulator.reports.explain.sums import Sum, most_exposed
 from simulator.reports.tables import Table, percent
 from simulator.scheduling.memory import MemoryUse
@@ -31,13 +32,17 @@ def listed(parts: Sequence[str]) -> str:
 def summary(timeline: Timeline, rank: RankTimeline) -> str:
     step_us = timeline.step_time_us
     totals = rank.totals(step_us)
+    waits = [
+        (idle_name(timeline.is_trace), totals.idle_us),
+        ("waiting for the host", totals.host_us),
+    ]
     parts = [
         f"{format_us(time_us)} ({percent(time_us / step_us)}) {what}"
         for what, time_us in (
             ("of compute", totals.compute_us),
             ("of exposed communication", totals.exposed_comm_us),
-            ("waiting for other ranks", totals.idle_us),
-            ("waiting for the host", totals.host_us),
+            ("of copies", totals.copy_us),
+            *(waits[::-1] if timeline.is_trace else waits),
         )
         if time_us > _SEEN_SHARE * step_us
     ]
@@ -84,6 +89,7 @@ def by_layer(breakdown: StepBreakdown) -> Table:
     shown, rest = _first(sorted(blocks, key=lambda pair: -pair[1].time_us), 8)
     names = {name for name, _ in shown}
     waits = any(each.idle_us + each.host_us > _SEEN_SHARE * step_us for _, each in blocks)
+    copies = any(each.copy_us > _SEEN_SHARE * step_us for _, each in blocks)
 
     def row(name: str, sums: Sequence[Sum], repeats: int = 0) -> list[str]:
         time_us = sum(each.time_us for each in sums)
@@ -94,13 +100,23 @@ def by_layer(breakdown: StepBreakdown) -> Table:
             percent(time_us / step_us),
             format_us(sum(each.compute_us for each in sums)),
             format_us(sum(each.exposed_us for each in sums)),
+            *[format_us(sum(each.copy_us for each in sums))] * copies,
             *[format_us(sum(each.idle_us + each.host_us for each in sums))] * waits,
         ]
 
     rows = [row(name, [each], breakdown.repeats_of(name)) for name, each in blocks if name in names]
     rows += [row(f"{len(rest):,} others", rest)] if rest else []
     rows += [row("step", [each for _, each in blocks])] if len(rows) > 1 else []
-    header = ["part", "each", "time", "share", "compute", "exposed", *["waiting"] * waits]
+    header = [
+        "part",
+        "each",
+        "time",
+        "share",
+        "compute",
+        "exposed",
+        *["copies"] * copies,
+        *["waiting"] * waits,
+    ]
     return Table("By layer", header, rows, caption=" ".join(_about_layers(breakdown)))
 
 
@@ -121,9 +137,15 @@ def by_rank(breakdown: StepBreakdown) -> Table:
     rows = []
     for rank in sorted(ranks, key=lambda rank: rank.rank):
         totals = rank.totals(timeline.step_time_us)
-        times_us = totals.compute_us, totals.exposed_comm_us, totals.idle_us, totals.host_us
+        times_us = [totals.compute_us, totals.exposed_comm_us, totals.idle_us, totals.host_us]
+        times_us += [totals.copy_us] * timeline.is_trace
         rows.append([f"{rank.rank:,}", f"{rank.count:,}", *map(format_us, times_us)])
-    header = "rank", "like it", "compute", "exposed", "for other ranks", "for the host"
+    waits = (
+        ["idle", "for the host", "copies"]
+        if timeline.is_trace
+        else ["for other ranks", "for the host"]
+    )
+    header = "rank", "like it", "compute", "exposed", *waits
     more = len(timeline.ranks) - len(ranks)
     caption = (
         f"The other tables are those of rank {breakdown.rank.rank}, which computes for longest."
@@ -177,7 +199,7 @@ def by_kernel(breakdown: StepBreakdown) -> Table:
     shown, rest = _first(list(breakdown.kernels.items()), 5)
 
     def figures(sums: Sequence[Sum]) -> list[str]:
-        time_us = sum(each.compute_us for each in sums)
+        time_us = sum(each.compute_us + each.copy_us for each in sums)
         runs = sum(each.runs for each in sums)
         return [f"{runs:,}", format_us(time_us), percent(time_us / step_us)]
 
@@ -198,6 +220,8 @@ def critical_path(breakdown: StepBreakdown) -> Table:
     ]
     rows = [["made of", some_of(parts, 5)]] if parts else []
     transfers = [each for each in breakdown.path if each.op.kind is Kind.START and each.time_us]
+    if breakdown.timeline.is_trace:
+        transfers = [each for each in transfers if part_of(each.op) is not Part.COMPUTE]
     longest = sorted(transfers, key=lambda each: -each.time_us)[:3]
     if longest:
         named = [f"{each.op.name} ({format_us(each.time_us)})" for each in longest]

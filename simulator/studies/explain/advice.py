@@ -21,6 +21,7 @@ from simulator.studies.explain.what_if import Gain
 
 # A smaller share of the step is not worth a user's trouble.
 _WORTH_A_TRY = 0.005
+_HOST_BOUND = 0.1
 _IN_XLA = {
     Reason.ESTIMATOR_ERROR: "hand XLA those costs with `lhsim export-pgle`",
     Reason.MEMORY_LIMIT: "raise --xla_gpu_memory_limit_slop_factor",
@@ -47,11 +48,19 @@ def advise(result: Result, breakdown: StepBreakdown, gains: Sequence[Gain]) -> I
     if not result.fits:
         over = format_bytes(result.peak_memory_bytes - result.timeline.cluster.gpu.memory_bytes)
         yield Advice("first", f"free {over} of memory. The buffers at the peak are listed above.")
+    if result.timeline.is_trace and result.host_wait_us >= _HOST_BOUND * step_us:
+        yield Advice(
+            "look at",
+            f"the host: the GPU waits for launches for {percent(result.host_wait_us / step_us)} "
+            "of the step. The profiler itself slows them.",
+        )
     if result.exposed_comm_us < _WORTH_A_TRY * step_us:
         share = percent(result.exposed_comm_us / step_us)
         yield Advice("leave", f"the overlap as it is: {share} of the step is exposed transfers.")
         return
     yield from _worst_op(breakdown)
+    if result.timeline.is_trace:
+        return
     remedies = _IN_XLA if is_xlas else _IN_A_SCENARIO
     # Where no estimator made the order, every change includes rescheduling, which is not its merit.
     usual_us = next((each.gain_us for each in gains if each.removes is Reason.ORDER), 0.0)

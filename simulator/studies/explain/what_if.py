@@ -59,6 +59,8 @@ class WhatIfs:
     def causes(self) -> Iterator[Gain]:
         """The changes that tell why a transfer is exposed."""
         result, own = self._result, self._is_scheduled
+        if result.timeline.is_trace:
+            return
         lead = "" if own else f"{DEFAULT_SCHEDULER} with "
         if own and result.timeline.schedule.memory_limit_bytes is None:
             unlimited = result.timeline
@@ -74,6 +76,8 @@ class WhatIfs:
         yield self._gain(
             "infinite bandwidth", execute(timeline.schedule, timeline.cluster, prices, execution)
         )
+        if timeline.is_trace:
+            return
         if not self._is_scheduled:
             yield self._gain(
                 f"rescheduling with {DEFAULT_SCHEDULER}", self._rescheduled(), Reason.ORDER
@@ -152,5 +156,6 @@ def gains_table(result: Result, gains: Sequence[Gain]) -> Table:
         row(g.change, g.gain_us, format_bytes(g.peak_memory_bytes) + ", too much" * (not g.fits))
         for g in gains
     ]
-    rows.append(row("the best order, at most", result.step_time_us - result.lower_bound_us, ""))
+    best = "no pause and no host" if result.timeline.is_trace else "the best order"
+    rows.append(row(f"{best}, at most", result.step_time_us - result.lower_bound_us, ""))
     return Table("What a change would buy", ("change", "step", "saves", "share", "memory"), rows)

@@ -8,15 +8,22 @@ from simulator.reports.tables import Table
 
 INK, MUTED, RULE = "#1c2430", "#5d6878", "#e3e7ec"
 # Blue against vermilion, and the rest by lightness, so that no colour vision is needed.
-COMPUTE, EXPOSED, IDLE, HOST, TRANSFER = PARTS = (
+COMPUTE, EXPOSED, IDLE, HOST, TRANSFER, COPY, PAUSE = PARTS = (
     "compute",
     "exposed communication",
     "waiting for other ranks",
     "waiting for the host",
     "transfer",
+    # A trace has these two, the second in place of the wait for other ranks.
+    "copies",
+    "otherwise idle",
 )
 PART_COLOURS = dict(
-    zip(PARTS, ("#3f6fa6", "#e2600e", "#cfd4db", "#454c57", "#9cc7e4"), strict=True)
+    zip(
+        PARTS,
+        ("#3f6fa6", "#e2600e", "#cfd4db", "#454c57", "#9cc7e4", "#2f8f73", "#cfd4db"),
+        strict=True,
+    )
 )
 # Okabe and Ito's palette for colour-blind readers, without its yellow.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#454c57")

@@ -4,7 +4,7 @@
 
 const STYLE = getComputedStyle(document.body);
 const [INK, MUTED, RULE] = ["--ink", "--muted", "--rule"].map((name) => STYLE.getPropertyValue(name));
-const [COMPUTE, EXPOSED, IDLE, , TRANSFER] = Array(5).keys();
+const [COMPUTE, EXPOSED, IDLE, , TRANSFER, , PAUSE] = Array(7).keys();
 const PIXELS = { lane: 44, memory: 150, column: 2, reach: 24 };
 const MOST_SPANS_NEAR = 900;
 // A transfer too short for its column is still drawn this high.
@@ -123,7 +123,7 @@ function timeline(element, { tracks, rows, unit: [unit, unitUs], end, memory, se
       const wide = Math.min(xOf(ends[span]), width) - left;
       box(fills[parts[span]], left, top, wide > 4 ? wide - 1 : wide, bottom - top);
       const [name, letters] = [track.tips[tips[span]][0], Math.floor((wide - 8) / 7.2)];
-      const ink = [IDLE, TRANSFER].includes(parts[span]) ? INK : "#fff";
+      const ink = [IDLE, TRANSFER, PAUSE].includes(parts[span]) ? INK : "#fff";
       const text = name.length > letters ? `${name.slice(0, letters - 1)}…` : name;
       if (letters >= 6) write(text, left + wide / 2, (top + bottom) / 2, "center", ink);
     }

@@ -3,9 +3,26 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from simulator.views.drawing.charts import COMPUTE, EXPOSED, HOST, IDLE, Bars, Rule, time_unit
+from simulator.views.drawing.charts import (
+    COMPUTE,
+    COPY,
+    EXPOSED,
+    HOST,
+    IDLE,
+    PAUSE,
+    Bars,
+    Rule,
+    time_unit,
+)
 
 _KEYS = {COMPUTE: "compute_us", EXPOSED: "exposed_comm_us", IDLE: "idle_us", HOST: "host_wait_us"}
+_TRACE_KEYS = {
+    COMPUTE: "compute_us",
+    EXPOSED: "exposed_comm_us",
+    COPY: "copy_us",
+    HOST: "host_wait_us",
+    PAUSE: "idle_us",
+}
 # A part that is thinner than this in every bar would only crowd the legend.
 _SEEN_SHARE = 0.001
 
@@ -18,7 +35,8 @@ def parts_bars(
     bound_us: float = 0.0,
 ) -> Bars:
     """`rows` hold the keys of a run's JSON."""
-    times_us = {part: [row.get(key) or 0.0 for row in rows] for part, key in _KEYS.items()}
+    keys = _TRACE_KEYS if any("copy_us" in row for row in rows) else _KEYS
+    times_us = {part: [row.get(key) or 0.0 for row in rows] for part, key in keys.items()}
     longest_us = max(map(sum, zip(*times_us.values(), strict=True)))
     unit = time_unit(longest_us)
     parts: dict[str, Sequence[float]] = {

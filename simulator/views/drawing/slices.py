@@ -11,8 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simulator.execution.occupancy import Occupancy
 from simulator.execution.timeline import Frame, Visit
 from simulator.graph import Kind
+from simulator.graph.recorded import Part
 
 # The µs of compute, of the three kinds of waiting, and then of each stream's transfers.
 Parts = NDArray[np.float64]
@@ -31,6 +33,14 @@ class _Index(NamedTuple):
     transfers: Parts
     # For each of those, a row of Parts with a 1 for its stream.
     streams: Parts
+
+
+def occupancy_slices(occupancy: Occupancy, edges_us: Parts) -> Parts:
+    """For each pair of neighbouring edges, the µs of each part of a trace between them."""
+    knots_us = np.array([0.0, *(each.end_us for each in occupancy.stretches)])
+    parts = np.array([each.part.value for each in occupancy.stretches])
+    so_far = (np.cumsum([0.0, *np.diff(knots_us) * (parts == part.value)]) for part in Part)
+    return np.column_stack([np.diff(np.interp(edges_us, knots_us, each)) for each in so_far])
 
 
 class Slicer:

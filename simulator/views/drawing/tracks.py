@@ -1,34 +1,41 @@
 """A timeline as lanes of spans, of a size that a browser can hold however long the step is."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import islice
 
 import numpy as np
 
 from simulator.base.units import format_us
+from simulator.execution.occupancy import Occupancy
 from simulator.execution.timeline import RankTimeline, Span, Timeline
 from simulator.graph import COMPUTE_STREAM, Kind
+from simulator.graph.recorded import Part, part_of
 from simulator.reports.explain.breakdown import StepBreakdown
 from simulator.reports.explain.names import clipped, name_of, route_of, work_of
 from simulator.reports.tables import percent
 from simulator.views.drawing.charts import (
     COMPUTE,
+    COPY,
     EXPOSED,
     HOST,
     IDLE,
     PARTS,
+    PAUSE,
     TRANSFER,
     Lane,
     TimeUnit,
     Track,
 )
-from simulator.views.drawing.slices import Slicer
+from simulator.views.drawing.slices import Slicer, occupancy_slices
 
 MOST_SPANS = 200_000
 MOST_LANES = 32
 MOST_RANKS = 16
 _SLICES = 800
 _LONGEST_LINE = 300
+# What a compute lane shows: of a schedule, as the slicer orders them, and of a trace.
+_OF_A_SCHEDULE = COMPUTE, EXPOSED, IDLE, HOST
+_OF_A_TRACE = dict(zip(Part, (COMPUTE, EXPOSED, COPY, HOST, PAUSE), strict=True))
 
 Explainer = Callable[[RankTimeline], StepBreakdown]
 
@@ -44,8 +51,11 @@ def make_track(
     lanes: list[Lane] = []
     for rank, count in zip(ranks, counts, strict=True):
         drawer = _Drawer(timeline, rank, unit, tips, explainer(rank) if explainer else None)
-        for span in islice(rank.spans(), most):
-            drawer.draw(span)
+        if rank.occupancy:
+            drawer.draw_trace(rank.occupancy, islice(rank.spans(), most), count <= most)
+        else:
+            for span in islice(rank.spans(), most):
+                drawer.draw(span)
         if count > most:
             drawer.sum_up_the_rest()
         lanes += drawer.finish()
@@ -128,6 +138,21 @@ class _Drawer:
             self._add(stream, IDLE, span.start_us, met_us, self._about(span.awaits, why=False))
             self._add(stream, EXPOSED, met_us, span.end_us, self._about(span.awaits))
 
+    def draw_trace(self, occupancy: Occupancy, spans: Iterable[Span], is_whole: bool) -> None:
+        """The compute lane shows what the whole GPU did, whichever stream did it."""
+        by_position: dict[int, Span] = {}
+        for span in spans:
+            by_position.setdefault(span.position, span)
+            if span.stream != COMPUTE_STREAM:
+                part = {Part.COMPUTE: COMPUTE, Part.COPY: COPY}.get(part_of(span.op), TRANSFER)
+                self._add(span.stream, part, span.start_us, span.end_us, self._about(span))
+        steps = self._rank.frame.steps
+        for start_us, end_us, part_there, step, _ in occupancy.stretches:
+            if not is_whole and steps[step].position not in by_position:
+                break
+            tip = self._about(by_position[steps[step].position], part_there is Part.COMMUNICATION)
+            self._add(COMPUTE_STREAM, _OF_A_TRACE[part_there], start_us, end_us, tip)
+
     def _about(self, span: Span, why: bool = True) -> int:
         op, key, breakdown = span.op, (span.computation, span.position), self._breakdown
         if breakdown is None:
@@ -149,21 +174,24 @@ class _Drawer:
         return self._tip((key, self._rank.rank if exposure else None), lines)
 
     def sum_up_the_rest(self) -> None:
-        frame = self._rank.frame
+        frame, parts = self._rank.frame, list(_OF_A_SCHEDULE)
         edges_us = np.linspace(self._drawn_us[COMPUTE_STREAM], frame.duration_us, _SLICES + 1)
         streams = sorted({span.stream for span in self._rank.distinct_spans()} - {COMPUTE_STREAM})
         slices = Slicer(streams).slices(frame, edges_us.tolist())
+        if occupancy := self._rank.occupancy:
+            slices = np.hstack([occupancy_slices(occupancy, edges_us), slices[:, len(parts) :]])
+            parts = list(_OF_A_TRACE.values())
         for start_us, end_us, parts_us in zip(edges_us, edges_us[1:], slices, strict=False):
             start_us, length_us = float(start_us), float(end_us - start_us)
             shares = [min(float(us) / length_us, 1.0) if length_us else 0.0 for us in parts_us]
-            named = zip([*PARTS[:-1], *streams], shares, strict=True)
+            named = zip([*parts, *streams], shares, strict=True)
             lines = [f"A slice of {format_us(length_us)}, summed"]
             lines += [f"{name}: {percent(share)}" for name, share in named if share > 5e-4]
             tip = self._tip(tuple(lines), lines.copy)
-            for stream, share in zip(streams, shares[len(PARTS) - 1 :], strict=True):
+            for stream, share in zip(streams, shares[len(parts) :], strict=True):
                 free_us = max(start_us, self._drawn_us.get(stream, 0.0))
                 self._add(stream, TRANSFER, free_us, start_us + share * length_us, tip)
-            for part, share in zip(PARTS[:-1], shares, strict=False):
+            for part, share in zip(parts, shares, strict=False):
                 self._add(COMPUTE_STREAM, part, start_us, start_us + share * length_us, tip)
                 start_us += share * length_us
 
@@ -172,5 +200,11 @@ class _Drawer:
         exposed_us = rank.frame.duration_us + rank.tail_idle_us
         self._add(COMPUTE_STREAM, IDLE, rank.frame.duration_us, exposed_us, tip)
         self._add(COMPUTE_STREAM, EXPOSED, exposed_us, rank.end_us, tip)
-        self._add(COMPUTE_STREAM, IDLE, rank.end_us, self._timeline.step_time_us, tip)
+        self._add(
+            COMPUTE_STREAM,
+            PAUSE if rank.occupancy else IDLE,
+            rank.end_us,
+            self._timeline.step_time_us,
+            tip,
+        )
         return list(self._lanes.values())

@@ -55,6 +55,14 @@ def test_the_host_waits_for_the_gpu_node_that_it_depends_on(tmp_path):
     assert [sim.run(path, each).step_time_us for each in ({}, slower)] == [800, 1200]
 
 
+def test_a_recorded_kernel_follows_its_launch_whatever_its_id(tmp_path):
+    """host  h0 ─ h1
+    GPU     └ k9"""
+    host = [kernel(n, [0] * n, 300, is_cpu_op=True, rf_id=n) for n in range(2)]
+    nodes = [*host, kernel(8, [], 10), kernel(9, [0], 500)]
+    assert sim.run(write(tmp_path / "step.et", *nodes)).step_time_us == 800
+
+
 def test_a_generated_trace_is_priced_from_its_work(tmp_path):
     path = write(tmp_path / "step.et", kernel(0, [], 0, num_ops=2 * 8192**3), all_reduce(1, [0], 0))
     result = sim.run(path)

@@ -39,7 +39,7 @@ def span_us(*paths):
 )
 def test_a_real_trace_replays_its_span_on_its_own_cluster(name, cluster):
     path = shared(f"data/measured/traces/{name}")
-    result = sim.run(path)
+    result = sim.run(path, {"workload.step": "all"})
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     assert result.step_time_us == pytest.approx(span_us(*files), rel=0.001)
     assert str(result.timeline.cluster) == cluster
@@ -115,7 +115,7 @@ def test_any_program_replays_its_span(tmp_path, seed):
                 cuda.sync(draw.choice([stream, NCCL]))
             case _:
                 cuda.kernel(time_us, stream)
-    assert sim.run(cuda.write(tmp_path)).step_time_us == pytest.approx(cuda.span_us, rel=0.02)
+    assert sim.run(cuda.write(tmp_path)).step_time_us == pytest.approx(cuda.span_us, abs=4)
 
 
 def test_a_collective_keeps_its_size_and_a_group_stands_for_its_like(tmp_path):
@@ -128,20 +128,6 @@ def test_a_collective_keeps_its_size_and_a_group_stands_for_its_like(tmp_path):
     assert (gather.buffer_bytes, gather.groups.members[:2]) == (8000, ((0, 8), (1, 9)))
     assert (scatter.kind, scatter.buffer_bytes, scatter.group_size) == ("reduce-scatter", 2000, 8)
     assert send.groups.members == ((9, 1),)
-
-
-def test_several_steps_are_named_and_one_can_be_taken(tmp_path):
-    cuda = Cuda()
-    for step in (4, 5):
-        start_us = cuda.host_us
-        cuda.kernel(step * 100)
-        cuda.sync()
-        cuda.event("user_annotation", f"ProfilerStep#{step}", start_us, cuda.host_us - start_us)
-    path = cuda.write(tmp_path)
-    assert any("2 steps (4, 5)" in warning for warning in sim.run(path).warnings)
-    assert sim.run(path, {"workload.step": 5}).step_time_us == 500
-    with pytest.raises(InputError, match=r"workload.step: .*Choose from: 4, 5"):
-        sim.run(path, {"workload.step": 1})
 
 
 def two_ranks(folder, skew_us=0.0, second_collectives=1):
@@ -281,6 +267,54 @@ def test_an_all_reduce_that_bypasses_nccl_is_communication(tmp_path):
     cuda.kernel(100)
     cuda.kernel(30, name="void vllm::cross_device_reduce_1stage<__nv_bfloat16, 2>(RankData*)")
     assert sim.run(cuda.write(tmp_path)).comm_us == pytest.approx(30, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("void deep_ep::legacy::internode_ll::dispatch<true, 7168>(void*)", "all-to-all"),
+        ("void deep_ep::elastic::hybrid_dispatch_impl<true>(void*)", "all-to-all"),
+        ("void hybrid_ep::combine_kernel<8>(hybrid_ep::combine_kernel_param_t)", "all-to-all"),
+        ("void userbuffers_fp16_sum_inplace_gpu_mc_rs<8>(int)", "reduce-scatter"),
+        ("ncclSymkDevKernel_AllGather_STMC(ncclSymkDevWorkArgs4K)", "all-gather"),
+        ("void deep_ep::intranode::cached_notify_combine<8>(void**)", "signal"),
+        ("void deep_ep::elastic::dispatch_copy_epilogue_impl<true>(void*)", None),
+        ("void permute(hybrid_ep::dispatch_kernel_param_t<int>)", None),
+        ("triton_poi_fused_add_one_shot_all_reduce_3", None),
+    ],
+)
+def test_kernels_that_communicate_are_known_by_name(tmp_path, name, kind):
+    cuda = Cuda()
+    cuda.kernel(30, name=name)
+    path = cuda.write(tmp_path)
+    assert sim.run(path).comm_us == (30 if kind else 0)
+    assert [w.kind for w in collectives(sim.load_graph(path))] == [kind] * (
+        kind not in (None, "signal")
+    )
+
+
+@pytest.mark.parametrize(
+    ("kernel", "args", "around", "kind"),
+    [
+        ("own_kernel", {"Collective name": "_allgather_base"}, "", "all-gather"),
+        ("own_kernel", {}, "nccl:reduce_scatter", "reduce-scatter"),
+        ("own_kernel", {}, "symm_mem::all_to_all_vdev", "all-to-all"),
+        ("own_kernel", {}, "vllm::all_reduce", "all-reduce"),
+        ("own_kernel", {}, "fsdp::all_gather_copy_in", None),
+        ("own_kernel", {}, "symm_mem::fused_all_gather_matmul", None),
+        ("own_kernel", {"Collective name": "allreduce", "Group size": 1}, "", None),
+        ("void at::native::elementwise_kernel<128>(int)", {}, "nccl:all_gather", None),
+    ],
+)
+def test_a_kernel_of_any_name_is_known_by_what_is_recorded_of_it(
+    tmp_path, kernel, args, around, kind
+):
+    cuda = Cuda()
+    cuda.event("cpu_op", around, cuda.host_us - 1, 10)
+    cuda.kernel(30, name=kernel, **args)
+    assert [w.kind for w in collectives(sim.load_graph(cuda.write(tmp_path)))] == [kind] * bool(
+        kind
+    )
 
 
 def test_a_linked_execution_trace_is_told_to_be_converted(tmp_path):
