@@ -2,33 +2,45 @@
 
 Loops are unrolled. A node's dependencies are those of the schedule: the kernel before it, the
 transfer before it on its stream, and the transfers that were waited for in between.
+
+No node is the host's, since ASTRA-sim's statistics abort on one. Where a trace's GPU stood idle, a
+compute node holds it for as long.
 """
 
 import json
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 from simulator.base.errors import InputError
 from simulator.base.files import PathLike, atomic_outputs
 from simulator.base.text import counted
+from simulator.base.units import format_bytes, format_us
+from simulator.costs.measured import size_from_time
+from simulator.execution.settings import ExecutionSettings
 from simulator.execution.timeline import Span, Timeline
 from simulator.formats.traces.chakra_nodes import (
     COMM_TYPES,
     GROUPS_SUFFIX,
+    IS_IDLE,
     Node,
     NodeType,
     encode_nodes,
 )
 from simulator.graph import COMPUTE_STREAM, HOST_SYNC, Collective, CollectiveKind, Graph, Kind
+from simulator.graph.recorded import SIZE_UNKNOWN, Part, part_of
 from simulator.scenario.chain import result_of
 from simulator.scenario.overrides import Overrides
 from simulator.scenario.scenario import Target, load_scenario
 from simulator.scenario.stages import Stages
 
 MAX_NODES = 20_000_000
+# ASTRA-sim cuts a collective into `preferred-dataset-splits` chunks, and never ends if they come
+# out empty. It enlarges a small one itself, unless that is an all-gather.
+_LEAST_SHARD_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -66,11 +78,12 @@ def export_chakra(
     job = stages.job(scenario)
     _check_size(job.graph)
     result = result_of(scenario, stages)
-    stem, shared, count = _prepared(prefix), _Shared(), 0
+    stem, shared, count = _prepared(prefix), _Shared(result.timeline), 0
+    execution = scenario.settings.execution
     # Ranks from two exports would wait for each other for ever.
     with atomic_outputs() as outputs:
         for rank, spans in _spans_by_rank(result.timeline):
-            nodes = _RankWriter(rank, spans, shared).nodes
+            nodes = _RankWriter(rank, spans, shared, _pace(rank, execution)).nodes
             count += len(nodes)
             with outputs.open(f"{stem}.{rank}.et") as file:
                 file.write(encode_nodes(nodes))
@@ -78,6 +91,11 @@ def export_chakra(
         with outputs.open(stem + GROUPS_SUFFIX) as file:
             file.write(("{\n" + ",\n".join(groups) + "\n}\n").encode())
     warnings = (*result.warnings, *shared.warnings())
+    if execution.jitter or any(each != 1 for each in execution.stragglers.values()):
+        warnings += (
+            "Stragglers and jitter are in the compute nodes' durations. With `roofline-enabled`, "
+            "ASTRA-sim ignores durations, and so these too.",
+        )
     if Path(stale := f"{stem}.{job.graph.devices}.et").exists():
         warnings += (f"{stale} and any after it are left from a larger export. Remove them.",)
     return ChakraExport(stem, job.graph.devices, count, result.step_time_us, warnings)
@@ -109,20 +127,55 @@ def _check_size(graph: Graph) -> None:
 
 
 def _spans_by_rank(timeline: Timeline) -> Iterator[tuple[int, list[Span]]]:
-    for role in {id(each.program): each for each in timeline.ranks}.values():
+    """A program's ranks differ only in their pace. Its idle times are those of most of them."""
+    by_count = sorted(timeline.ranks, key=lambda each: each.count)
+    for role in sorted(
+        {id(each.program): each for each in by_count}.values(), key=lambda r: r.rank
+    ):
         spans = list(role.spans())
         yield from ((rank, spans) for rank in role.program.ranks)
+
+
+def _pace(rank: int, settings: ExecutionSettings) -> Callable[[], float]:
+    """The factor on each next kernel of a rank's compute stream, as the engine draws it."""
+    slowdown = settings.stragglers.get(rank, 1.0)
+    if not settings.jitter:
+        return lambda: slowdown
+    from simulator.execution.jitter import Jitter
+
+    jitter = Jitter(settings.jitter, f"{settings.seed} {rank}")
+    return lambda: slowdown * jitter.factor()
 
 
 class _Shared:
     """What the ranks' files must agree on."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeline: Timeline) -> None:
         self.groups: dict[tuple[int, ...], str] = {}
         self.tags: dict[Hashable, int] = {}
         # By tag, the sends less the recvs.
         self.unreceived: Counter[int] = Counter()
         self.has_side_kernels = False
+        # The most that any rank stands idle.
+        self.idle_us = 0.0
+        # The names of the collectives whose sizes were raised, and of those that had none.
+        self.padded: set[str] = set()
+        self._sizes: dict[tuple[Collective, float], int] = {}
+        self._cluster, self.is_trace = timeline.cluster, timeline.is_trace
+
+    def sized(self, span: Span, work: Collective) -> Collective:
+        """With a size inferred from its time, if its trace recorded none."""
+        if SIZE_UNKNOWN not in span.op.hints:
+            return work
+        if (key := (work, span.cost.time_us)) not in self._sizes:
+            self._sizes[key] = size_from_time(*key, self._cluster)
+        return replace(work, buffer_bytes=self._sizes[key])
+
+    def operand_bytes(self, name: str, work: Collective) -> int:
+        least_bytes = _LEAST_SHARD_BYTES if work.kind is CollectiveKind.ALL_GATHER else 1
+        if work.operand_bytes < least_bytes:
+            self.padded.add(name)
+        return max(work.operand_bytes, least_bytes)
 
     def group_name(self, ranks: tuple[int, ...]) -> str:
         """ASTRA-sim takes a name for a number, and 0 for all ranks."""
@@ -134,6 +187,19 @@ class _Shared:
                 "Kernels and copies on side streams are compute nodes, which ASTRA-sim runs one "
                 "at a time, so there they overlap no other kernel."
             )
+        if self.idle_us:
+            yield (
+                f"The GPU's idle time, up to {format_us(self.idle_us)} a rank, is in compute nodes "
+                "named `idle`, which ASTRA-sim counts as GPU time. "
+                "Other streams' pauses are left out."
+            )
+        if self._sizes:
+            yield "Where the trace has no size for a collective, one is inferred from its time."
+        if self.padded:
+            yield (
+                f"{counted(len(self.padded), 'tiny collective')} had to be enlarged, an all-gather "
+                f"to {format_bytes(_LEAST_SHARD_BYTES)} a rank, or ASTRA-sim would hang."
+            )
         if lone := sum(map(abs, self.unreceived.values())):
             yield (
                 f"{counted(lone, 'send or recv node')} lack their other end, and ASTRA-sim will "
@@ -142,61 +208,72 @@ class _Shared:
 
 
 class _RankWriter:
-    def __init__(self, rank: int, spans: Iterable[Span], shared: _Shared) -> None:
+    def __init__(
+        self, rank: int, spans: Iterable[Span], shared: _Shared, pace: Callable[[], float]
+    ) -> None:
         self.nodes: list[Node] = []
-        self._rank, self._shared = rank, shared
-        # For the host and for each stream, what its next node follows.
-        self._last: dict[str | None, list[int]] = {}
+        self._rank, self._shared, self._pace = rank, shared, pace
+        # For each stream, what its next node follows.
+        self._last: dict[str, list[int]] = defaultdict(list)
         self._ends: dict[tuple[str, int], list[int]] = {}
         self._streams = {COMPUTE_STREAM: 0}
-        self._remainders_us: dict[str | None, float] = {}
+        self._remainders_us: dict[str, float] = {}
         self._issued: Counter[Hashable] = Counter()
-        for span in spans:
-            if span.op.opcode == HOST_SYNC:
-                self._sync(span)
-            elif span.op.kind is Kind.KERNEL or span.stream != COMPUTE_STREAM:
+        self._idle_us = 0.0
+        for span, following in pairwise(chain(spans, [None])):
+            assert span
+            if span.stream != COMPUTE_STREAM:
+                # A transfer's span comes before that of its start, which holds the wait for it.
+                self._stand_idle(following or span)
+                self._work(span)
+            elif span.op.kind is Kind.KERNEL:
+                self._stand_idle(span)
                 self._work(span)
             elif span.awaits:
                 awaited = self._ends.get((span.awaits.computation, span.awaits.position), [])
                 self._ends[span.computation, span.position] = awaited
-                self._last[COMPUTE_STREAM] = self._last.get(COMPUTE_STREAM, []) + awaited
+                self._last[COMPUTE_STREAM] = self._last[COMPUTE_STREAM] + awaited
+        shared.idle_us = max(shared.idle_us, self._idle_us)
 
-    def _sync(self, span: Span) -> None:
-        self._launch(span)
-        awaited = [n for p in span.op.operands for n in self._ends.get((span.computation, p), [])]
-        self._on_host(span.op.name, 0.0, awaited)
+    def _stand_idle(self, span: Span) -> None:
+        """Only a graph that states the host's times, or pauses, has nodes for them."""
+        if span.op.host_us or span.op.pause_us:
+            after = self._last[COMPUTE_STREAM]
+            self._last[COMPUTE_STREAM] = self._idle(
+                COMPUTE_STREAM, after, span.start_us - span.ready_us
+            )
 
-    def _launch(self, span: Span) -> list[int]:
-        """Only a graph that states the host's times has nodes for it."""
-        if span.op.host_us:
-            self._on_host(f"launch {span.op.name}", span.op.host_us, [])
-        return self._last.get(None, [])
-
-    def _on_host(self, name: str, time_us: float, awaited: list[int]) -> None:
-        after, whole_us = self._last.get(None, []) + awaited, self._whole_us(None, time_us)
-        self._last[None] = [self._add(name, NodeType.COMP, after, whole_us, is_cpu_op=True)]
+    def _idle(self, stream: str, after: list[int], time_us: float) -> list[int]:
+        if not (whole_us := self._whole_us(stream, time_us)):
+            return after
+        self._idle_us += whole_us
+        marks = {"stream": self._streams[stream], IS_IDLE: True}
+        return [self._add("idle", NodeType.COMP, after, whole_us, **marks)]
 
     def _work(self, span: Span) -> None:
         op, work, stream = span.op, span.op.work, span.stream
-        after = self._launch(span) + self._last.get(COMPUTE_STREAM, []) + self._last.get(stream, [])
+        after = self._last[COMPUTE_STREAM] + self._last[stream]
+        if stream != COMPUTE_STREAM and self._shared.is_trace:
+            after += [n for p in op.operands for n in self._ends.get((span.computation, p), [])]
         number = self._streams.setdefault(stream, len(self._streams))
-        if isinstance(work, Collective) and work.meets.size > 1:
-            added: list[int] = []
-            for each in work.members:
-                time_us = self._whole_us(stream, span.cost.time_us / len(work.members))
-                added = self._collective(op.name, each, added or after, time_us, number) or added
+        time_us = span.cost.time_us * (self._pace() if stream == COMPUTE_STREAM else 1.0)
+        if op.opcode == HOST_SYNC or part_of(op) is Part.HOST:
+            added = self._idle(stream, sorted(set(after)), op.pause_us * (stream != COMPUTE_STREAM))
+        elif isinstance(work, Collective) and work.meets.size > 1:
+            added = []
+            for each in self._shared.sized(span, work).members:
+                whole_us = self._whole_us(stream, time_us / len(work.members))
+                added = self._collective(op.name, each, added or after, whole_us, number) or added
         else:
-            time_us = self._whole_us(stream, span.cost.time_us)
+            whole_us = self._whole_us(stream, time_us)
             self._shared.has_side_kernels |= stream != COMPUTE_STREAM
             sizes = {
                 "num_ops": getattr(work, "flops", 0),
                 "tensor_size": getattr(work, "moved_bytes", getattr(work, "size_bytes", 0)),
             }
-            added = [self._add(op.name, NodeType.COMP, after, time_us, stream=number, **sizes)]
+            added = [self._add(op.name, NodeType.COMP, after, whole_us, stream=number, **sizes)]
         self._ends[span.computation, span.position] = added
-        self._last[stream] = added or self._last.get(stream, [])
-        if op.host_waits:
-            self._on_host(f"wait for {op.name}", 0.0, added)
+        self._last[stream] = added or self._last[stream]
 
     def _collective(
         self, name: str, work: Collective, after: list[int], time_us: int, stream: int
@@ -210,7 +287,7 @@ class _RankWriter:
                 after,
                 time_us,
                 comm_type=COMM_TYPES.get(work.kind, COMM_TYPES[CollectiveKind.ALL_TO_ALL]),
-                comm_size=work.operand_bytes,
+                comm_size=self._shared.operand_bytes(name, work),
                 pg_name=self._shared.group_name(group),
                 stream=stream,
             )
@@ -236,7 +313,7 @@ class _RankWriter:
                         name, node_type, after, time_us, comm_size=work.buffer_bytes, **places
                     )
 
-    def _whole_us(self, stream: str | None, time_us: float) -> int:
+    def _whole_us(self, stream: str, time_us: float) -> int:
         """Chakra counts whole µs. What rounding takes from one node goes to its stream's next."""
         exact_us = time_us + self._remainders_us.get(stream, 0.0)
         whole_us = max(round(exact_us), 0)

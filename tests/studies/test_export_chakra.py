@@ -6,6 +6,7 @@ import pytest
 import simulator as sim
 from simulator.base.errors import InputError
 from simulator.formats.traces.chakra_nodes import NodeType, decode_nodes
+from simulator.graph import Kernel, Kind
 from simulator.graph.builder import GraphBuilder
 from simulator.studies.export_chakra import export_chakra
 from tests.formats.traces.cuda import Cuda, ddp
@@ -58,6 +59,45 @@ def test_a_traces_host_times_and_syncs_carry_over(tmp_path):
     slower = {"truth.rules": [{"when": {"op": "collective"}, "time": "4 ms"}]}
     expected_us = ddp(Cuda(slowdown=10)).span_us
     assert sim.run(tmp_path / "out", slower).step_time_us == pytest.approx(expected_us, rel=0.005)
+
+
+def test_no_node_is_the_hosts_and_idle_time_stays_idle(tmp_path):
+    path = ddp(Cuda()).write(tmp_path)
+    export = export_chakra(path, tmp_path / "out/step")
+    assert not any(node.attributes["is_cpu_op"] for node in nodes_of(tmp_path / "out", 0))
+    assert any("named `idle`" in each for each in export.warnings)
+    assert sim.run(tmp_path / "out").compute_us == sim.run(path).compute_us
+
+
+def test_an_op_that_the_host_waits_for_adds_no_node(tmp_path):
+    builder = GraphBuilder(devices=2)
+    builder.add("k", Kind.KERNEL, work=Kernel(1 << 20, 1 << 20), host_waits=True)
+    assert export_chakra(builder.build(), tmp_path).nodes == 2
+
+
+@pytest.mark.parametrize("execution", [{"stragglers": {1: 2}}, {"jitter": 0.3, "seed": 4}])
+def test_stragglers_and_jitter_carry_over(tmp_path, execution):
+    export = export_chakra(layers(), tmp_path, {"truth": "ring", "execution": execution})
+    assert export.step_time_us > 1.1 * sim.run(layers(), {"truth": "ring"}).step_time_us
+    scenario = sim.run(layers(), {"truth": "ring", "execution": execution}).timeline
+    compute_us = [rank.totals(0).compute_us for rank in sim.run(tmp_path).timeline.ranks]
+    for rank in scenario.ranks:
+        assert compute_us[rank.rank] == pytest.approx(rank.totals(0).compute_us, abs=1)
+
+
+def test_an_all_gather_too_small_for_astra_sim_is_enlarged(tmp_path):
+    builder = GraphBuilder(devices=4)
+    builder.collective("w", "all-gather", 8)
+    export = export_chakra(builder.build(), tmp_path)
+    assert [node.attributes["comm_size"] for node in nodes_of(tmp_path, 0)] == [1024]
+    assert any("1 tiny collective" in each for each in export.warnings)
+
+
+def test_a_size_that_the_trace_lacks_is_inferred(tmp_path):
+    cuda = Cuda()
+    cuda.collective(1000, elements=None)
+    export_chakra(cuda.write(tmp_path), tmp_path / "out/step")
+    assert 1e8 < nodes_of(tmp_path / "out", 0)[0].attributes["comm_size"] < 450e6
 
 
 def test_a_step_too_long_to_unroll_is_refused_at_once(tmp_path):
