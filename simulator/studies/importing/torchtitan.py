@@ -37,13 +37,14 @@ def read(source: Source, text: str) -> None:
         "activation_checkpoint.mode", {m: m for m in ("none", "selective", "full")}
     )
     source.choice("activation_checkpoint.selective_ac_option", {"op": True})
-    if not source.flag("compile.enable", "training.compile"):
-        source.notes.append("It does not use torch.compile, which lhsim's `torch` assumes.")
+    reshards = {"always": True, "never": False, "default": None}
     source.choice("optimizer.name", {"adam": True, "adamw": True})
     source.get("compile.components", "float8.enable_fsdp_float8_all_gather")
     source.put(
         model=model,
         framework="torch",
+        compile=source.flag("compile.enable", "training.compile"),
+        reshard_after_forward=source.choice("parallelism.fsdp_reshard_after_forward", reshards),
         seq_len=source.count("training.seq_len") or 2048,
         precision="mxfp8" if "mx" in converters else "fp8" if is_fp8 else None,
         recompute=mode or "selective",
