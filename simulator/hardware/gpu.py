@@ -2,9 +2,9 @@
 
 import re
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from simulator.base.bundled import bundled_files
 from simulator.base.documents import read_document
@@ -26,6 +26,7 @@ _KNOWN_ARCHITECTURES = {*_GENERATIONS, "sm_70", "sm_75", "sm_86", "sm_89"}
 _OTHER_MAKERS = re.compile(
     r"(?<![a-z])(amd|instinct|radeon|mi\d{2,3}|intel|gaudi|tpu|trainium|ascend)", re.IGNORECASE
 )
+_TIMED_RATES = ("sustained_bf16_tflops", "best_bf16_tflops")
 # The part of a name that tells the chip, and the data sheet that stands for it.
 _CHIPS = {
     "gb300": "gb300",
@@ -111,7 +112,18 @@ class Gpu(Spec):
         sheet = _read_sheet(name) if looks_like_path(name) else _bundled_sheet(_plain(name))
         if not sheet and "sms" not in data:
             raise InputError(unknown("GPU", name, gpu_names(), "`lhsim list` shows all."))
-        return sheet | data | {"name": sheet.get("name", name)}
+        return _with_rates_scaled(sheet | data, sheet) | {"name": sheet.get("name", name)}
+
+    @model_validator(mode="after")
+    def _check_rates(self) -> Self:
+        for key in _TIMED_RATES:
+            if (tflops := getattr(self, key) or 0) > self.bf16_tflops:
+                problem = (
+                    f"{tflops:,g} TFLOP/s is above the peak of {self.bf16_tflops:,g}. Give the "
+                    "dense rate that a matmul reached, or raise `bf16_tflops`."
+                )
+                raise InputError(problem, key=(key,))
+        return self
 
     def matmul_flops_per_s(self, dtype: str) -> float:
         """The peak for inputs of `dtype`. A type without units of its own runs as a wider one."""
@@ -137,6 +149,15 @@ def sheet_named(name: str) -> str | None:
     if sheet := _bundled_sheet(_plain(name)):
         return str(sheet["name"])
     return next((sheet for chip, sheet in _CHIPS.items() if re.search(chip, name.lower())), None)
+
+
+def _with_rates_scaled(keys: dict[str, Any], sheet: dict[str, Any]) -> dict[str, Any]:
+    """Under a what-if on the peak, the sheet's timed rates keep their share of it."""
+    peak = keys.get("bf16_tflops")
+    if not (sheet and isinstance(peak, int | float) and peak > 0) or peak == sheet["bf16_tflops"]:
+        return keys
+    kept = (key for key in _TIMED_RATES if sheet.get(key) and keys[key] == sheet[key])
+    return keys | {key: sheet[key] * peak / sheet["bf16_tflops"] for key in kept}
 
 
 def _read_sheet(path: str) -> dict[str, Any]:

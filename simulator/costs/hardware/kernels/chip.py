@@ -6,7 +6,8 @@ from simulator.costs.hardware.stored import stock_of
 from simulator.hardware.gpu import Gpu
 
 # Under a power limit, speed goes with this power of it. In MLPerf Inference v4.1, an H200 serves
-# Llama 2 70B at 3,158 tokens/s under 500 W and 3,993 under 700 W.
+# Llama 2 70B at 3,158 tokens/s under 500 W and 3,993 under 700 W. Both results are among those that
+# `validate --suite mlperf` predicts, and no fit holds this exponent out.
 _CLOCK_FROM_POWER = 0.7
 # What an SM does in a cycle with Ampere's matrix instructions, whatever newer ones it has.
 _LEGACY_FLOPS_PER_CYCLE = 2048
@@ -46,13 +47,12 @@ def chip_of(gpu: Gpu, clock: float = 1.0) -> Chip:
 def clock_beside(gpu: Gpu, relative: Gpu) -> float:
     """The share of its peak that a GPU holds, over the share that its measured relative holds."""
     stock = stock_of(gpu)
-    peaks = stock.bf16_tflops / relative.bf16_tflops
     if gpu.best_bf16_tflops and relative.best_bf16_tflops:
-        clock, needed_watts = (
-            gpu.best_bf16_tflops / relative.best_bf16_tflops / peaks,
-            stock.power_watts,
-        )
+        share = gpu.best_bf16_tflops / gpu.bf16_tflops
+        clock = share / (relative.best_bf16_tflops / relative.bf16_tflops)
+        needed_watts = stock.power_watts
     else:
+        peaks = stock.bf16_tflops / relative.bf16_tflops
         clock, needed_watts = 1.0, relative.power_watts and relative.power_watts * peaks
     if gpu.power_watts and needed_watts:
         clock *= min(gpu.power_watts / needed_watts, 1.0) ** _CLOCK_FROM_POWER

@@ -86,7 +86,7 @@ class Kernels:
         clock = clock_beside(gpu, self.relative)
         usual = data["kernels"]["bf16"]["flops_efficiency"] * data["sustained_clock"]
         if gpu.sustained_bf16_tflops:
-            clock = gpu.sustained_bf16_tflops / stored.stock_of(gpu).bf16_tflops / usual
+            clock = gpu.sustained_bf16_tflops / gpu.bf16_tflops / usual
         self.chip = chip_of(gpu, clock * (1.0 if clocks == "boost" else data["sustained_clock"]))
         share = usual_clock(gpu, clock * usual * gpu.bf16_tflops * 1e6, steps.power)
         self.power, self.draw = power_of(gpu, share, steps.power)
