@@ -129,3 +129,14 @@ def test_a_fit_to_one_size_is_not_passed_off_as_a_good_one(calibrate):
     table = "collective,ranks,size_bytes,time_us\nall-reduce,16,1048576,90\n"
     assert "only 1 size" in calibrate(table).err
     assert "a small error says little" not in calibrate(SLOW_GATHER).err
+
+
+def test_rows_faster_than_the_line_rate_are_left_out_or_refuse_the_file(calibrate):
+    def table(*times_us):
+        rows = (f"h100,all-reduce,1,8,8,{MiB << at},{us}" for at, us in enumerate(times_us, 6))
+        return "\n".join(["gpu,collective,nodes,gpus_per_node,group_size,bytes,time_us", *rows])
+
+    outcome = calibrate(table(400, 7, 1300, 2500))
+    assert outcome.code == 0 and "times:3: 128.0 MiB in 7.0 µs is faster than" in outcome.err
+    outcome = calibrate(table(0.4, 0.7, 1.3, 2500))
+    assert outcome.code == 2 and "times:2:" in outcome.err and "3 of 4 rows" in outcome.err

@@ -7,7 +7,8 @@ from typing import Any
 
 from simulator.accuracy.calibrate.collectives import Timed, calibrate_collectives, place
 from simulator.accuracy.calibrate.findings import Point
-from simulator.accuracy.calibrate.matmuls import beats_peak, calibrate_matmuls
+from simulator.accuracy.calibrate.impossible import possible
+from simulator.accuracy.calibrate.matmuls import calibrate_matmuls
 from simulator.accuracy.calibrate.result import Calibrated
 from simulator.accuracy.calibrate.s_curve import fit_s_curve
 from simulator.base.errors import InputError, unknown
@@ -38,20 +39,15 @@ def calibrate(
         (f, t) for f, found in files for t in found.collectives if t.gpu in names and t.ranks > 1
     ]
     matmuls = [(f, t) for f, found in files for t in found.matmuls if t.gpu in names]
-    possible = [row for row in matmuls if not beats_peak(row[1], gpu)]
-    if len(possible) < len(matmuls):
-        warnings.append(
-            f"{len(matmuls) - len(possible):,} matmuls beat {gpu.name}'s peak, and were left out."
-        )
-    if not (times or possible):
-        problem = f"no row times a group of 2 GPUs or more, or a matmul within {gpu.name}'s peak."
-        raise InputError(f"{problem} Check the units and the GPU.", paths[0])
-    rows = place(times, stated | {"gpu": gpu})
+    if not (times or matmuls):
+        raise InputError("no row times a matmul, or a group of 2 GPUs or more.", paths[0])
+    rows = possible(place(times, stated | {"gpu": gpu}), gpu, warnings)
+    matmuls = possible(matmuls, gpu, warnings)
     keys: dict[str, Any] = {"gpu": _as_written(gpu)}
     points: list[Point] = []
     for fitted, found in (
         *([calibrate_collectives(rows)] if rows else []),
-        *([calibrate_matmuls(possible, gpu)] if possible else []),
+        *([calibrate_matmuls(matmuls, gpu)] if matmuls else []),
     ):
         keys |= {key: value for key, value in fitted.items() if value}
         points += found
