@@ -1,4 +1,6 @@
-"""`mode: serve` beside NVIDIA's table of TensorRT-LLM's throughput. No constant is fitted to it.
+"""`mode: serve` beside NVIDIA's table of TensorRT-LLM's throughput.
+
+No constant is fitted to it, but the server's model was changed to match it, so it is not held out.
 
 python benchmarks/serving_trtllm.py
 """

@@ -1,6 +1,8 @@
 # How MLPerf Inference runs its language models, as keys of `mode: serve`.
 # Lengths and limits: mlcommons/inference_policies and mlcommons/inference. Settings: NVIDIA's
-# configs in mlcommons/inference_results_v4.1 and v5.0. None of this is fitted.
+# configs in mlcommons/inference_results_v4.1 and v5.0. The rules were written with the results
+# in view, and no fit holds them out. Those marked "inferred" or "as" were not seen in a config, so
+# they count as fitted to the results, and so do the `assumed` lengths.
 version: 1
 
 # The first pattern that an accelerator's name matches gives its file in models/gpus.

@@ -15,12 +15,12 @@ def table(tmp_path, text):
     return path
 
 
-def test_each_table_is_within_a_tenth_in_time_and_in_speed_up():
+def test_each_table_is_predicted_as_the_manual_says():
     by_gpu = validate_bettertransformer().to_dict()["by_gpu"]
-    assert len(by_gpu) == 2
-    for errors in by_gpu.values():
-        assert errors["time_median_error"] <= 0.1
-        assert errors["speedup_median_error"] <= 0.1
+    for gpu, most in {"a100-sxm-80": 0.036, "t4": 0.049}.items():
+        assert by_gpu[gpu]["time_median_error"] < most
+        assert by_gpu[gpu]["speedup_median_error"] < 0.038
+        assert by_gpu[gpu]["time_worst_error"] < 0.22
 
 
 @pytest.mark.parametrize(
