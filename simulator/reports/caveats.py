@@ -45,7 +45,7 @@ def _another_target(timeline: Timeline) -> Iterator[str]:
     if target.startswith("gfx"):
         yield (
             f"This module was compiled for an AMD GPU ({target}). lhsim models only NVIDIA's, so "
-            f"all of the step is priced as on {gpu.name} with NCCL."
+            f"all of the step is a guess, priced as on {gpu.name} with NCCL."
         )
     elif target and gpu.arch and target != gpu.arch.rstrip("af"):
         yield (
@@ -77,14 +77,16 @@ def _branches(timeline: Timeline) -> Iterator[str]:
 
 def _guesses(timeline: Timeline) -> Iterator[str]:
     totals = timeline.totals
-    if not totals.guessed_us:
+    # `_another_target` says that all of a module for AMD is a guess.
+    if not totals.guessed_us or timeline.schedule.graph.compiled_for.startswith("gfx"):
         return
     gpu = timeline.cluster.gpu
-    if not gpu.is_known_architecture and timeline.prices.base == "hardware":
-        what = f"its architecture is {gpu.arch}" if gpu.arch else "it states no `arch`"
+    if not gpu.is_known_architecture:
+        what = f"`arch` {gpu.arch}" if gpu.arch else "no `arch`"
         yield (
-            f"Times on {gpu.name} are a guess: {what}, and lhsim knows only NVIDIA's GPUs from "
-            "sm_70 to sm_103, with NCCL. `lhsim calibrate` takes your own matmuls and collectives."
+            f"Times on {gpu.name}, with {what}, are a guess: lhsim knows only NVIDIA's GPUs from "
+            "sm_70 to sm_103, with NCCL. Nothing was measured on another maker's, so the error may "
+            "exceed the range. `lhsim calibrate` takes your own matmuls and collectives."
         )
     guessed_us: Counter[str] = Counter()
     for span in timeline.busiest.distinct_spans():

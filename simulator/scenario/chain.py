@@ -6,6 +6,7 @@ from simulator.costs.registry import is_bundled, load_cost_model
 from simulator.execution.timeline import Timeline
 from simulator.scenario.measured_step import adjusted
 from simulator.scenario.network import nccl_notes, network_figures
+from simulator.scenario.peak import check_peak
 from simulator.scenario.result import Result
 from simulator.scenario.scenario import Scenario
 from simulator.scenario.stages import Job, Stages
@@ -23,8 +24,9 @@ def result_of(scenario: Scenario, stages: Stages) -> Result:
 
         job = Job(mean_step(scenario, job), job.cluster)
     timeline = stages.step(scenario, job)
+    limits = check_peak(scenario, timeline)
     figures = job.built.figures(timeline.step_time_us)
-    notes = [*job.built.notes, *_remarks(scenario, timeline)]
+    notes = [*limits, *job.built.notes, *_remarks(scenario, timeline)]
     if adjustment:
         figures, notes = [*figures, *adjustment.figures()], [*notes, *adjustment.notes()]
     if job.cluster.nodes > 1 or job.cluster.nccl.model_fields_set:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from simulator.base.errors import InputError
 from simulator.base.units import format_us
+from simulator.scenario.peak import beyond_peak
 from simulator.scenario.scenario import Scenario
 from simulator.scenario.settings import MeasuredStep
 from simulator.scenario.stages import Stages
@@ -131,7 +132,11 @@ def _adjust(stages: Stages, timed: Scenario, measured_us: float) -> Adjustment:
         job = stages.job(timed)
     except InputError as error:
         raise InputError(f"in the run that was timed, {error}", key=("measured",)) from None
-    schedule, execution = stages.step(timed, job).schedule, timed.settings.execution
+    timeline = stages.step(timed, job)
+    if problem := beyond_peak(measured_us, timeline):
+        advice = "Check its unit, and that the scenario is the run you timed."
+        raise InputError(f"{problem} {advice}", key=("measured", "step_time"))
+    schedule, execution = timeline.schedule, timed.settings.execution
 
     def step_us(*efficiencies: float) -> float:
         truth = _with_efficiencies(timed, *efficiencies).settings.truth

@@ -16,6 +16,7 @@ from simulator.reports.answer import InNotebook
 from simulator.reports.caveats import caveats
 from simulator.reports.explain.names import idle_name
 from simulator.reports.tables import Table, percent
+from simulator.scenario import ranges
 from simulator.scenario.scenario import Scenario
 from simulator.scenario.stages import Stages
 from simulator.scheduling.memory import MemoryUse
@@ -68,6 +69,22 @@ class Result(InNotebook):
     @property
     def step_time_us(self) -> float:
         return self.timeline.step_time_us
+
+    @cached_property
+    def range_basis(self) -> ranges.Basis:
+        return ranges.basis_of(self.scenario.settings, self.timeline, self.figures)
+
+    @property
+    def step_time_range_us(self) -> list[float] | None:
+        """Where 80% of measured steps should lie. None where no measured error applies."""
+        stated = (figure.value for figure in self.figures if figure.key == ranges.STEP_KEY)
+        found = self.range_basis.around(self.step_time_us)
+        return list(next(stated, found)) if found else None
+
+    def gain_range_over(self, before: "Result", is_order: bool = True) -> ranges.Range | None:
+        """Of `before`'s step ÷ this one − 1."""
+        gain = before.step_time_us / self.step_time_us - 1 if self.step_time_us else 0.0
+        return ranges.gain_range(gain, before.range_basis, self.range_basis, is_order)
 
     @property
     def estimator_step_time_us(self) -> float:
@@ -165,7 +182,26 @@ class Result(InNotebook):
             result["exposed_comm_by_stage_us"] = self.exposed_comm_by_stage_us
         if self.scenario.flag_report:
             result["xla_flags"] = [flag._asdict() for flag in self.scenario.flag_report]
-        return result | {figure.key: figure.value for figure in self.figures}
+        return result | {figure.key: figure.value for figure in self.figures_with_ranges}
+
+    @cached_property
+    def figures_with_ranges(self) -> list[Figure]:
+        """The step's range, then the workload's figures. A server's highest rate has one too."""
+        times_us, note = self.step_time_range_us, self.range_basis.note
+        text = f"{ranges.times_text(times_us)}; {note}" if times_us else f"no range; {note}"
+        found = [Figure(ranges.STEP_KEY, times_us, ranges.LABEL, text)]
+        for figure in self.figures:
+            if figure.key == ranges.STEP_KEY:
+                found[0] = figure if times_us else found[0]
+                continue
+            found.append(figure)
+            if figure.key == "max_tokens_per_s_per_gpu":
+                factors = self.range_basis.around(1.0)
+                rates = factors and [figure.value / factor for factor in reversed(factors)]
+                label = "likely highest rate" if rates and figure.value else ""
+                text = "{:,.0f} to {:,.0f}; output tokens a second a GPU".format(*rates or (0, 0))
+                found.append(Figure(f"{figure.key}_range", rates, label, text))
+        return [*found, Figure("range_basis", self.range_basis.to_dict(), "", "")]
 
     @property
     def title(self) -> str:
@@ -186,6 +222,11 @@ class Result(InNotebook):
         is_trace = self.timeline.is_trace
         waits = [(idle_name(is_trace), self.idle_us), ("waiting for the host", self.host_wait_us)]
         waits = [("copies", self.copy_us), *waits[::-1]] if is_trace else waits
+        likely, *figures = [
+            (figure.label, *figure.text.partition("; ")[::2])
+            for figure in self.figures_with_ranges
+            if figure.label
+        ]
         rows = [
             ("step time", format_us(self.step_time_us), self._whose_parts()),
             part("compute", self.compute_us),
@@ -194,6 +235,7 @@ class Result(InNotebook):
             ),
             *(part(name, time_us) for name, time_us in waits if time_us >= 0.05),
             *self._most_exposed(),
+            likely,
             (
                 "lower bound",
                 format_us(self.lower_bound_us),
@@ -211,11 +253,7 @@ class Result(InNotebook):
             ("resting on a guess", percent(self.guessed_share), ""),
             *[("XLA as in JAX", self.xla_release, self._why_this_release())]
             * self._shows_estimator,
-            *(
-                (figure.label, *figure.text.partition("; ")[::2])
-                for figure in self.figures
-                if figure.label
-            ),
+            *figures,
         ]
         roles = f"scheduler {self.scheduler}, estimator {self.estimator}, truth {self.truth}"
         tables = [Table(f"{self.title}: {roles}", (), rows, ends_in_text=True)]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from simulator.base.units import format_us
+from simulator.scenario.ranges import STEP_KEY, Basis, Range, gain_range, times_text
 
 
 class Metric(NamedTuple):
@@ -21,6 +22,21 @@ class Metric(NamedTuple):
         if self.more_is_better:
             return 1 / value if value else float("inf")
         return value
+
+    def range_text(self, row: Mapping[str, Any]) -> str:
+        if self.key.endswith("_us"):
+            return times_text(row.get(STEP_KEY))
+        rates = row.get(f"{self.key}_range")
+        return "{:,.0f} to {:,.0f}".format(*rates) if rates else "–"
+
+    def loss_range(
+        self, row: Mapping[str, Any], best: Mapping[str, Any], is_order: bool = False
+    ) -> Range | None:
+        """Of how much slower `row` is. One that has only its main figures errs as `best` does."""
+        if "range_basis" not in best or not self.cost(best):
+            return None
+        bases = (Basis.of_row(each if "range_basis" in each else best) for each in (row, best))
+        return gain_range(self.cost(row) / self.cost(best) - 1, next(bases), next(bases), is_order)
 
 
 STEP_TIME = Metric("step_time_us", "step time")

@@ -35,7 +35,7 @@ class PlanView:
     search: PlanSearch
 
     def picture(self) -> Picture:
-        return Picture(self.search.title, " ".join(self.search.findings[:2]), self._charts())
+        return Picture(self.search.title, " ".join(self.search.findings[:3]), self._charts())
 
     def page(self) -> Page:
         search = self.search
@@ -94,5 +94,8 @@ class PlanView:
         ]
         limit_bytes = search.memory_limit_bytes
         rules = [Rule("x", limit_bytes / _GIB, f"limit: {format_bytes(limit_bytes)}")]
+        if search.indistinguishable:
+            edge = scale.value(search.indistinguishable[-1])
+            rules += [Rule("y", edge, "below: inside the error")] if edge else []
         x, y = Axis("peak memory, GiB"), Axis(scale.title)
         return Lines("Every simulated plan", x, y, [each for each in drawn if each.x], rules)

@@ -52,7 +52,7 @@ class ServerView:
         others.append(advice)
         mean_step = replace(timeline, heading="The mean step", lead=" ".join(page.findings))
         sections = [Section("Latency against load", self._charts(), _LEAD), mean_step, *others]
-        own = {figure.label for figure in self.result.figures}
+        own = {figure.label.strip() for figure in self.result.figures_with_ranges[1:]}
         tiles = [tile for tile in page.tiles if tile.label in own]
         return replace(
             page, title=self._title, findings=self._findings(), sections=sections, tiles=tiles

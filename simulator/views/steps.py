@@ -170,12 +170,14 @@ def _tiles(result: Result) -> list[Tile]:
     step_us, gpu = result.step_time_us or 1.0, result.timeline.cluster.gpu
     predicted = f"{result.estimator} predicts {format_us(result.estimator_step_time_us)}"
     room = f"{'of' if result.fits else 'too much for'} {format_bytes(gpu.memory_bytes)}"
+    likely, *figures = [figure for figure in result.figures_with_ranges if figure.label]
     return [
         Tile(
             "step time",
             format_us(result.step_time_us),
             predicted * (estimator_of(result) != "none"),
         ),
+        _tile(likely),
         Tile(
             "exposed communication",
             format_us(result.exposed_comm_us),
@@ -188,7 +190,7 @@ def _tiles(result: Result) -> list[Tile]:
         ),
         Tile("peak memory", format_bytes(result.peak_memory_bytes), room),
         Tile("resting on a guess", percent(result.guessed_share), "of the work"),
-        *(_tile(figure) for figure in result.figures if figure.label),
+        *(_tile(figure) for figure in figures),
     ]
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from simulator.studies.compare.suite import Gains, Suite, findings, title
+from simulator.scenario.ranges import gains_text
+from simulator.studies.compare.suite import Gains, Suite, findings, tables_of, title
 from simulator.views.drawing.charts import (
     MARKERS,
     PALETTE,
@@ -31,10 +32,11 @@ class SuiteView:
     def page(self) -> Page:
         blocks = self.suite.gains()
         sections = []
-        for block, table in zip(blocks, self.suite.tables(), strict=True):
+        for block in blocks:
+            table, *likely = tables_of(block)
             figures = replace(table, title="", caption="")
             sections.append(Section(f"Run under {block[0].truth}", [_dots(block)]))
-            sections.append(Section("In figures", [figures]))
+            sections.append(Section("In figures", [figures, *likely]))
         said = findings(blocks[0])
         return Page(title(blocks[0]), _HOW_COMPARED, said, sections, (), self.suite.warnings)
 
@@ -47,7 +49,11 @@ def _dots(block: Sequence[Gains], heading: str = "") -> Lines:
         # Equal gains must not hide each other.
         shift = 0.6 * ((number + 0.5) / len(others) - 0.5)
         gains = [*each.gains, each.mean]
-        tips = [f"{each.estimator}\n{g:+.2%} on {n}" for g, n in zip(gains, labels, strict=True)]
+        likely = [f"\nlikely {gains_text(r)}" * bool(r) for r in (*each.ranges, each.mean_range)]
+        tips = [
+            f"{each.estimator}\n{gain:+.2%} on {name}{its}"
+            for gain, name, its in zip(gains, labels, likely, strict=True)
+        ]
         x, y = [100 * gain for gain in gains], [-at - shift for at in range(len(gains))]
         look = PALETTE[number % len(PALETTE)], "none", MARKERS[number % len(MARKERS)]
         series.append(Series(each.estimator, x, y, *look, tips))

@@ -62,7 +62,8 @@ def test_modules_of_one_name_are_told_apart():
 
 def test_each_truth_has_a_table():
     tables = sim.compare(MODULES, ["ring"], ["ring", "hardware"], baseline="hardware").tables()
-    assert [table.title.rpartition(" ")[2] for table in tables] == ["ring", "hardware"]
+    # No error was measured for `ring` as a truth, so it has no table of ranges.
+    assert [table.title.rpartition(" ")[2] for table in tables] == ["ring", "hardware", "ranges"]
     assert tables[0].header == ["module", "hardware", "ring"]
 
 

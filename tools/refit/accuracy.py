@@ -1,4 +1,4 @@
-"""How far `hardware` is from measurements that were left out of its fit."""
+"""How far `hardware` is from measurements left out of its fit: as tables, and for the ranges."""
 
 import statistics
 from collections import defaultdict
@@ -12,8 +12,10 @@ from simulator.formats.measurements.records import Answers, CollectiveTime
 from simulator.graph import Kind, Op
 from simulator.hardware.cluster import Cluster
 from simulator.reports.tables import Table, percent
+from simulator.scenario import ranges
 from tools.refit.collectives import DEEPEP_SOURCE, L40S_SOURCE, Fitter, Placed
-from tools.refit.kernels import held_out_errors
+from tools.refit.errors import summary, write_errors
+from tools.refit.kernels import borrowed_errors, held_out_errors
 from tools.refit.samples import Samples
 
 _RIVALS = ("ring", "s-curve", "perf-table")
@@ -58,18 +60,26 @@ def collective_tables(placed: Placed) -> list[Table]:
     l40s, deepep = sources.pop(L40S_SOURCE), sources.pop(DEEPEP_SOURCE)
     rows = [index for indices in sources.values() for index in indices]
     inside = [i for i in rows if placed[i][0].ranks <= placed[i][1].cluster.nvlink_domain]
-    scopes = {"all": rows, "inside": inside, "across": sorted(set(rows) - set(inside))}
+    within = set(inside)
+    scopes = {"all": rows, "inside": inside, "across": sorted(set(rows) - within)}
     header = ["cost model", *(f"{scope}, {size}" for scope in scopes for size in _CLASSES)]
-    summary = [
+    medians = [
         [name, *(cell for scope in scopes.values() for cell in _by_size(placed, times, scope))]
         for name, times in models.items()
     ]
+    ratios = defaultdict(list)
+    for index in rows:
+        time = placed[index][0]
+        ratio = time.source, (time.time_us or 0.0) / by_source[index]
+        ratios[ranges.collective_class(index not in within, time.size_bytes)].append(ratio)
+        ratios["all large collectives"] += [ratio] * (time.size_bytes > SMALL_BYTES)
+    write_errors({name: summary(each) for name, each in ratios.items()})
     each_source = [
         [source, f"{len(indices):,}", *_by_size(placed, by_source, indices)]
         for source, indices in sources.items()
     ]
     return [
-        Table("Collectives: median error, inside an NVLink domain and across", header, summary),
+        Table("Collectives: median error, inside an NVLink domain and across", header, medians),
         Table("Each source, left out", ["source", "rows", *_CLASSES], each_source),
         _serving_table(fitter, placed, by_ranks, l40s, deepep),
     ]
@@ -109,15 +119,30 @@ def _serving_table(
 
 def kernel_tables(samples: Samples, data: Path) -> list[Table]:
     cells: dict[str, dict[str, str]] = defaultdict(dict)
+    ratios: dict[str, list[tuple[Hashable, float]]] = defaultdict(list)
     for gpu in stored.MEASURED:
+        for name, others in _stand_ins(gpu).items():
+            for other in others:
+                for family, errors in borrowed_errors(gpu, other, samples):
+                    ratios[name] += [((gpu, family), 1 / (1 + error)) for error in errors]
         for family, errors in held_out_errors(gpu, samples):
+            ratios[ranges.OTHER_SHAPE] += [((gpu, family), 1 / (1 + error)) for error in errors]
             sizes = sorted(map(abs, errors))
             cells[family][gpu] = f"{_median(sizes)} ({percent(sizes[len(sizes) * 9 // 10])})"
+    write_errors({name: summary(each) for name, each in ratios.items()})
     rows = [
         [name, *(cells[name].get(gpu, "–") for gpu in stored.MEASURED)] for name in sorted(cells)
     ]
     title = "Kernels of shapes left out: median error (90th percentile)"
     return [Table(title, ["family", *stored.MEASURED], rows), _xla_matmuls(data)]
+
+
+def _stand_ins(name: str) -> dict[str, list[str]]:
+    """For each class of error, the GPUs whose constants predict this one's kernels."""
+    gpu, generation = stored.bundled_gpu(name), stored.MEASURED[name]
+    nearest = stored.nearest_among(gpu, (other for other in stored.MEASURED if other != name))
+    unlike = [other for other, its in stored.MEASURED.items() if its != generation]
+    return {ranges.OTHER_GPU: [nearest.name], ranges.OTHER_ARCHITECTURE: unlike}
 
 
 def _xla_matmuls(data: Path) -> Table:

@@ -2,7 +2,8 @@
 
 python -m tools.refit.hardware ../shared/data [--accuracy]
 
-It writes models/hardware and models/tables, or with --accuracy prints Markdown tables.
+It writes models/hardware and models/tables. With --accuracy it writes only the held-out errors, to
+models/hardware/errors.yaml, and prints them as Markdown tables.
 """
 
 import argparse

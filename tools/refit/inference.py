@@ -2,12 +2,15 @@
 
 python -m tools.refit.inference                         from the figures that ship
 python -m tools.refit.inference ../shared/data/seeds    copies the figures first
+
+It then writes the errors of those held-out fits to models/hardware/errors.yaml.
 """
 
 import csv
 import io
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +25,8 @@ from simulator.base.bundled import bundled_path
 from simulator.base.files import write_text
 from simulator.costs.hardware.software.inference import CONSTANTS_PATH, Pytorch, constants
 from simulator.formats.mlperf import Submission, read_submissions
+from simulator.scenario import ranges
+from tools.refit.errors import summary, write_errors
 
 Vector = NDArray[np.float64]
 # Errors beyond this share count by their size and not its square: some submissions are poor.
@@ -97,6 +102,42 @@ def _fits(
     return fit(None) | {"without": {each: fit(each) for each in sorted(set(classes), key=str)}}
 
 
+def serving_errors() -> dict[str, dict[str, Any]]:
+    """Of the time for a token. A gain is between two cases of one model on one GPU."""
+    errors = {each["id"]: each["error"] for each in mlperf.validate_mlperf().to_dict()["medians"]}
+    cases, _ = mlperf.sort_into_cases(read_submissions(bundled_path(mlperf.BUNDLED)))
+    ratios = {case: 1 + errors[str(case)] for case in cases if str(case) in errors}
+
+    def job(case: Case) -> Hashable:
+        return case.benchmark.removesuffix("-interactive"), case.gpu
+
+    def of(scenario: str) -> dict[str, Any]:
+        own = {case: ratio for case, ratio in ratios.items() if case.scenario == scenario}
+        found = summary((job(case), ratio) for case, ratio in own.items())
+        return found | {"gpus": sorted({case.gpu for case in own})}
+
+    pairs = [
+        (job(a), ratios[a] / ratios[b]) for a, b in permutations(ratios, 2) if job(a) == job(b)
+    ]
+    return {
+        ranges.OFFLINE: of("Offline"),
+        ranges.SERVER: of("Server"),
+        ranges.SERVING_GAINS: summary(pairs),
+    }
+
+
+def encoder_errors() -> dict[str, dict[str, Any]]:
+    """A gain is between the eager and the fused pass of one row, either way."""
+    checks = bettertransformer.validate_bettertransformer().rows
+    ratios = [(check.measured or 0.0) / check.predicted for check in checks]
+    gains = [eager / fused for eager, fused in zip(ratios[::2], ratios[1::2], strict=True)]
+    gpus = sorted({check.group for check in checks})
+    return {
+        ranges.ENCODER: summary(enumerate(ratios)) | {"gpus": gpus},
+        ranges.ENCODER_GAINS: summary([*enumerate(gains), *enumerate(1 / each for each in gains)]),
+    }
+
+
 def copy_figures(seeds: Path) -> None:
     _write_table(
         mlperf.BUNDLED,
@@ -143,6 +184,8 @@ def main(arguments: Sequence[str]) -> None:
     }
     text = _HEADER + yaml.safe_dump(fitted, sort_keys=False, default_flow_style=None, width=100)
     write_text(CONSTANTS_PATH, text)
+    constants.cache_clear()
+    write_errors(serving_errors() | encoder_errors())
     print(text, end="")
 
 

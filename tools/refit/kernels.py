@@ -5,9 +5,17 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from simulator.accuracy.fitting.kernels import FamilyFit, Sample, constants_type, predict
+from simulator.accuracy.fitting.kernels import (
+    USUAL_BESIDE,
+    FamilyFit,
+    Sample,
+    constants_type,
+    predict,
+)
 from simulator.costs.hardware import stored
 from simulator.costs.hardware.kernels.chip import Chip, chip_of, clock_beside
+from simulator.costs.hardware.kernels.pricing import Kernels
+from simulator.costs.hardware.step_constants import fitted as fitted_steps
 from simulator.graph import Matmul
 from tools.refit.kernels_model import fit_family
 from tools.refit.samples import Samples
@@ -22,6 +30,7 @@ _TIMED_WITH_LAUNCH = "b200"
 _LEAST_LAUNCHES = 4
 # On A100 it reaches 63% of the peak backward, and 73% forward (Dao, arXiv 2307.08691).
 _FLASH2_BACKWARD = 63 / 73
+_ON_EVERY_GPU = ("bf16", "prefill", "decode")
 _GROUPED_FREE = ("flops_efficiency", "memory_efficiency", "fed_tile_side")
 
 
@@ -178,3 +187,16 @@ def held_out_errors(name: str, samples: Samples) -> Iterator[tuple[str, list[flo
         if rows := _at_boost(name, left_out, fit.settings["sustained_clock"]):
             times = predict(family, _chip(name), fitted, rows)
             yield family, [time / row.time_us - 1 for time, row in zip(times, rows, strict=True)]
+
+
+def borrowed_errors(name: str, other: str, samples: Samples) -> Iterator[tuple[str, list[float]]]:
+    """The same for a GPU known only by its data sheet, which takes the constants of `other`."""
+    gpu = stored.bundled_gpu(name).model_copy(update={"best_bf16_tflops": None})
+    chip = chip_of(gpu, clock_beside(gpu, stored.bundled_gpu(other)))
+    kernels = Kernels(stored.bundled_gpu(other), 1.0, "boost", {}, fitted_steps())
+    sustained_clock = stored.load(stored.constants_path(name))["sustained_clock"]
+    for family in _ON_EVERY_GPU:
+        _, constants, grid = kernels.family(family, constants_type(family))
+        rows = _at_boost(name, samples[name, family], sustained_clock)
+        times = predict(family, chip, FamilyFit(constants._asdict(), USUAL_BESIDE, grid), rows)
+        yield family, [time / row.time_us - 1 for time, row in zip(times, rows, strict=True)]

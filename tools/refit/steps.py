@@ -4,7 +4,7 @@
 
 The fusions' constants are fitted to single kernels in the profiles, the odds of a late start are
 counted there, and the rest is fitted to whole steps. It prints the errors with each program left
-out of all three.
+out of all three, and writes them to models/hardware/errors.yaml.
 """
 
 import sys
@@ -35,7 +35,9 @@ from simulator.costs.hardware.step_constants import (
 )
 from simulator.costs.prices import price_graph
 from simulator.execution.engine import execute
+from simulator.scenario.ranges import COMPILED, OPAQUE
 from simulator.scenario.stages import Stages
+from tools.refit.errors import summary, write_errors
 from tools.refit.steps_profiles import Profiled, fit_fusions, race_odds, read_profile
 
 _HEADER = """\
@@ -137,6 +139,9 @@ def refit(path: str) -> str:
         for key, share in (("low", 0.1), ("high", 0.9))
     }
     write_text(PATH, _HEADER + yaml.safe_dump(data, sort_keys=False))
+    steps = zip((each.run.program for each in runs), np.exp(-held_out[:, 0]), strict=True)
+    guesses = ((each.run.program, ratio) for each in runs for ratio in each.profile.over_guesses)
+    write_errors({COMPILED: summary(steps), OPAQUE: summary(guesses)})
     return _report([each.run for each in runs], np.expm1(held_out))
 
 

@@ -1,9 +1,9 @@
-"""What the profiles of steps on a real GPU say of single fusions, and of late starts."""
+"""What the profiles of steps on a real GPU say of single kernels, and of late starts."""
 
 import statistics
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,14 +11,16 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from simulator.accuracy.validation.gpu import Run
-from simulator.costs.hardware import stored
+from simulator.costs.hardware import Hardware, stored
 from simulator.costs.hardware.kernels.fusion import time_fusion
 from simulator.costs.hardware.step_constants import FusionConstants
+from simulator.costs.prices import price_op
 from simulator.execution.steps import Step
 from simulator.execution.timeline import Timeline
 from simulator.formats.traces import matching
 from simulator.formats.traces.jax_profile import read_jax_profile
-from simulator.graph import Collective, Kernel
+from simulator.graph import Attention, Collective, Kernel, Kind, Matmul, Op, Work
+from simulator.hardware.cluster import Cluster
 from simulator.hardware.gpu import Gpu
 
 # A collective that begins this long after its matmul did has lost the race.
@@ -41,6 +43,8 @@ class Profiled(NamedTuple):
     fusions: list[Fusion]
     # For each async collective issued just before a large matmul, whether it began late.
     races: list[bool]
+    # Its matmuls' time, and its attention's, over what they would be guessed at if opaque.
+    over_guesses: list[float]
 
 
 def read_profile(run: Run, timeline: Timeline) -> Profiled:
@@ -72,7 +76,24 @@ def read_profile(run: Run, timeline: Timeline) -> Profiled:
             races += [
                 _span(a)[0] > _span(b)[0] + _LATE_US for a, b in zip(start, rival, strict=True)
             ]
-    return Profiled(run.program, timeline.cluster.gpu, run.row.number("clock_mhz"), fusions, races)
+    timed = [(works[key], each.time_us) for key, its in by_op.items() for each in its]
+    guesses = list(_over_guesses(timed, timeline.cluster))
+    clock_mhz = run.row.number("clock_mhz")
+    return Profiled(run.program, timeline.cluster.gpu, clock_mhz, fusions, races, guesses)
+
+
+def _over_guesses(timed: Sequence[tuple[Work | None, float]], cluster: Cluster) -> Iterator[float]:
+    """A library's kernels stand for the custom ones, of which none was timed."""
+    model = Hardware()
+
+    def guess_us(work: Matmul | Attention) -> float:
+        opaque = Op("", Kind.KERNEL, work=Kernel(work.moved_bytes, opaque=True))
+        return price_op(opaque, cluster, model).time_us
+
+    known = [(work, us) for work, us in timed if isinstance(work, Matmul | Attention)]
+    for kind in (Matmul, Attention):
+        if own := [(work, us) for work, us in known if isinstance(work, kind)]:
+            yield sum(us for _, us in own) / sum(guess_us(work) for work, _ in own)
 
 
 def _racing(timeline: Timeline) -> list[tuple[tuple[Step, Step], str]]:

@@ -1,6 +1,7 @@
 """The fitted constants and measured tables that ship, and whose a GPU takes."""
 
 import math
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -48,8 +49,11 @@ def nearest_measured(gpu: Gpu) -> Gpu:
     gpu = stock_of(gpu)
     if gpu.name in MEASURED:
         return gpu
-    names = [name for name, its in MEASURED.items() if its == gpu.generation] or MEASURED
+    names = [name for name, its in MEASURED.items() if its == gpu.generation]
+    return nearest_among(gpu, names or MEASURED)
 
+
+def nearest_among(gpu: Gpu, names: Iterable[str]) -> Gpu:
     def distance(other: Gpu) -> float:
         speed = gpu.bf16_tflops / other.bf16_tflops
         memory = gpu.memory_bytes_per_s / other.memory_bytes_per_s

@@ -18,6 +18,7 @@ from simulator.reports.tables import Table, percent
 from simulator.scenario.chain import result_of
 from simulator.scenario.measured_step import adjusted
 from simulator.scenario.overrides import anchor_paths
+from simulator.scenario.ranges import gains_text, is_inside_error, times_text
 from simulator.scenario.result import Result
 from simulator.scenario.scenario import Scenario
 from simulator.scenario.stages import Stages
@@ -37,7 +38,13 @@ class Comparison(InNotebook):
         return list(dict.fromkeys([*self.notes, *(w for row in self.rows for w in row.warnings)]))
 
     def to_dict(self) -> dict[str, Any]:
-        return {"rows": [row.to_dict() | {"estimator": estimator_of(row)} for row in self.rows]}
+        return {
+            "rows": [
+                row.to_dict() | {"estimator": estimator_of(row)} | _gain_keys(row, rows)
+                for rows in self.by_truth()
+                for row in rows
+            ]
+        }
 
     def by_truth(self) -> list[list[Result]]:
         starts = [place for place, row in enumerate(self.rows) if row.scheduler == "sync"]
@@ -49,6 +56,17 @@ class Comparison(InNotebook):
 
 def estimator_of(row: Result) -> str:
     return "none" if row.scheduler in BLIND_SCHEDULERS else row.estimator
+
+
+def _gain_keys(row: Result, rows: Sequence[Result]) -> dict[str, Any]:
+    """Over the first estimator's schedule, and the speed-up over the step without overlap."""
+    first = next(each for each in rows if each.scheduler not in BLIND_SCHEDULERS)
+    keys: dict[str, Any] = {}
+    for name, before, offset in (("gain", first, -1), ("speedup", rows[0], 0)):
+        gains = None if row is before else row.gain_range_over(before)
+        ratio = before.step_time_us / row.step_time_us if row.step_time_us else 1.0
+        keys |= {name: ratio + offset, f"{name}_range": gains and [1 + offset + g for g in gains]}
+    return keys
 
 
 def compare_on(
@@ -118,7 +136,7 @@ def _varied(scenario: Scenario, key: str) -> list[Any]:
 
 def _table(rows: Sequence[Result]) -> Table:
     header = (
-        *("scheduler", "estimator", "predicted", "step time", "speed-up"),
+        *("scheduler", "estimator", "predicted", "step time", "range", "speed-up", "range"),
         *("exposed comm", "peak memory", "lower bound"),
     )
     cells = [
@@ -127,7 +145,11 @@ def _table(rows: Sequence[Result]) -> Table:
             estimator_of(row),
             "–" if row.scheduler in BLIND_SCHEDULERS else format_us(row.estimator_step_time_us),
             format_us(row.step_time_us),
+            times_text(row.step_time_range_us),
             f"{rows[0].step_time_us / row.step_time_us:.3f}×" if row.step_time_us else "–",
+            "{:.2f}× to {:.2f}×".format(*ends)
+            if (ends := _gain_keys(row, rows)["speedup_range"])
+            else "–",
             format_us(row.exposed_comm_us),
             format_bytes(row.peak_memory_bytes),
             format_us(row.lower_bound_us),
@@ -145,9 +167,14 @@ def finding(rows: Sequence[Result]) -> str:
     sentences = []
     if len(scheduled) > 1 and best.step_time_us < first.step_time_us:
         gain = first.step_time_us / best.step_time_us - 1
+        gains = best.gain_range_over(first)
+        inside = ", inside the error" * bool(is_inside_error(gains))
+        likely = f" ({gains_text(gains)}{inside})" * bool(gains)
         sentences.append(
-            f"{best.estimator} schedules best: {gain:.2%} faster than {first.estimator}."
+            f"{best.estimator} schedules best: {gain:.2%} faster than {first.estimator}{likely}."
         )
     elif len(scheduled) > 1:
         sentences.append(f"No estimator schedules better than {first.estimator}.")
+    if not best.step_time_range_us:
+        sentences.append(f"There are no ranges: {best.range_basis.note}.")
     return " ".join([*sentences, f"{percent(best.guessed_share)} of the work rests on a guess."])

@@ -12,8 +12,8 @@ from typing import Any
 
 from simulator.base.text import counted, some_of
 from simulator.base.units import format_us
-from simulator.costs.hardware.step_constants import gain_range
 from simulator.reports.tables import Table, percent
+from simulator.scenario.ranges import Range, gains_text, is_inside_error, times_text
 from simulator.scenario.result import Result
 from simulator.studies.compare.one_module import Comparison
 
@@ -49,6 +49,22 @@ class Gains:
         return geometric_mean(1 + gain for gain in self.gains) - 1
 
     @property
+    def ranges(self) -> list[Range | None]:
+        pairs = zip(self.baselines, self.rows, strict=True)
+        return [None if row is before else row.gain_range_over(before) for before, row in pairs]
+
+    @property
+    def mean_range(self) -> Range | None:
+        """As if all modules erred alike: the timed orders fell short of their gains together."""
+        known = [each for each in self.ranges if each]
+        if len(known) < len(self.rows):
+            return None
+        low, high = (
+            geometric_mean(1 + end for end in ends) - 1 for ends in zip(*known, strict=True)
+        )
+        return low, high
+
+    @property
     def worst_regression(self) -> tuple[float, str] | None:
         worst = min(zip(self.gains, self.modules, strict=True))
         return worst if worst[0] <= -_LEAST_LOSS else None
@@ -59,7 +75,9 @@ class Gains:
             "estimator": self.estimator,
             "truth": self.truth,
             "gains": dict(zip(self.modules, self.gains, strict=True)),
+            "gain_ranges": dict(zip(self.modules, self.ranges, strict=True)),
             "geometric_mean": self.mean,
+            "geometric_mean_range": self.mean_range,
             "worst_regression": worst and {"module": worst[1], "gain": worst[0]},
         }
 
@@ -109,7 +127,7 @@ class Suite(Comparison):
         }
 
     def tables(self) -> list[Table]:
-        return list(map(_table, self.gains()))
+        return [table for block in self.gains() for table in tables_of(block)]
 
 
 def title(block: Sequence[Gains]) -> str:
@@ -125,11 +143,29 @@ def findings(block: Sequence[Gains]) -> list[str]:
         worst = best.worst_regression
         loses = f"{_signed(worst[0])} at worst, on {worst[1]}" if worst else "no regression"
         found = [f"{best.estimator} schedules best: {_signed(best.mean)} on average, {loses}."]
-    found.append(f"A gain below {percent(-gain_range(0)[0])} is inside the simulator's error.")
+        if gains := best.mean_range:
+            inside = ", which is inside the simulator's error" * bool(is_inside_error(gains))
+            found.append(f"That mean is likely {gains_text(gains)}{inside}.")
+    if without := next((row for row in first.rows if not row.step_time_range_us), None):
+        found.append(f"Where there is no range, {without.range_basis.note}.")
     share, name = max(zip((row.guessed_share for row in first.rows), first.modules, strict=True))
     if share >= _LEAST_LOSS:
         found.append(f"Up to {percent(share)} of the work rests on a guess, in {name}.")
     return found
+
+
+def tables_of(block: Sequence[Gains]) -> list[Table]:
+    """The gains, and their ranges if any has one."""
+    first, *others = block
+    columns = [[*each.ranges, each.mean_range] for each in others]
+    times = [*(times_text(row.step_time_range_us) for row in first.rows), ""]
+    rows = [
+        [name, times[at], *(gains_text(column[at]) for column in columns)]
+        for at, name in enumerate([*first.modules, "geometric mean"])
+    ]
+    header = ["module", *(each.estimator for each in block)]
+    likely = Table("Likely on real GPUs: 80% ranges", header, rows)
+    return [_table(block), *[likely] * any(row.step_time_range_us for row in first.rows)]
 
 
 def _table(block: Sequence[Gains]) -> Table:

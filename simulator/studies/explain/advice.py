@@ -67,7 +67,7 @@ def advise(result: Result, breakdown: StepBreakdown, gains: Sequence[Gain]) -> I
     for gain in sorted(gains, key=lambda each: each.removes is not Reason.ORDER):
         own_us = gain.gain_us - max(usual_us, 0.0) * (gain.removes is not Reason.ORDER)
         if gain.removes in remedies and gain.fits and own_us >= _WORTH_A_TRY * step_us:
-            saved = f"{format_us(gain.gain_us)} ({percent(gain.gain_us / step_us)})"
+            saved = f"{format_us(gain.gain_us)} ({percent(gain.gain_us / step_us)}{gain.likely})"
             step = format_us(gain.timeline.step_time_us)
             remedy = remedies[gain.removes or Reason.ORDER]
             yield Advice(

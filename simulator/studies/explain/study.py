@@ -21,6 +21,7 @@ from simulator.reports.explain.names import clipped
 from simulator.reports.tables import Table, percent
 from simulator.scenario.chain import result_of
 from simulator.scenario.overrides import Overrides
+from simulator.scenario.ranges import times_text
 from simulator.scenario.result import Result
 from simulator.scenario.scenario import Target, load_scenario
 from simulator.scenario.stages import Stages
@@ -84,7 +85,7 @@ class Explanation(InNotebook):
         found = list(text.findings(self.breakdown))
         gains = [
             f"{gain.change} would save {format_us(gain.gain_us)} "
-            f"({percent(gain.gain_us / step_us)})"
+            f"({percent(gain.gain_us / step_us)}{gain.likely})"
             + " but not fit"
             * (self.result.fits and not gain.fits)
             for gain in self.gains[:3]
@@ -92,7 +93,9 @@ class Explanation(InNotebook):
         ]
         if gains:
             found.append(f"Taken one at a time, {text.listed(gains)}.")
-        return found
+        times_us, note = self.result.step_time_range_us, self.result.range_basis.note
+        likely = f"On real GPUs the step likely takes {times_text(times_us)}: the {note}."
+        return [*found, likely if times_us else f"The step has no range: {note}."]
 
     @property
     def warnings(self) -> list[str]:
@@ -144,6 +147,13 @@ class Difference(InNotebook):
     def change_us(self) -> float:
         return self.after.result.step_time_us - self.before.result.step_time_us
 
+    @property
+    def change_range_us(self) -> list[float] | None:
+        a, b = self.before.result, self.after.result
+        is_order = not any(key.startswith(("cluster", "truth")) for key in self.settings)
+        gains = b.gain_range_over(a, is_order)
+        return [a.step_time_us * (1 / (1 + gain) - 1) for gain in gains[::-1]] if gains else None
+
     @cached_property
     def settings(self) -> dict[str, tuple[Any, Any]]:
         """The scenario keys that differ."""
@@ -178,6 +188,10 @@ class Difference(InNotebook):
                 f"{share}: {text.listed([f'{p.name} {signed_us(p.change_us)}' for p in parts])}.",
                 f"The largest change is in {largest.name}: {signed_us(largest.change_us)}.",
             ]
+            if ends_us := self.change_range_us:
+                inside = ", which is inside the simulator's error" * (ends_us[0] <= 0 <= ends_us[1])
+                likely = " to ".join(map(signed_us, ends_us))
+                found.append(f"On real GPUs the step likely changes by {likely}{inside}.")
         found += self.causes
         sizes = format_bytes(a.peak_memory_bytes), format_bytes(b.peak_memory_bytes)
         if sizes[0] != sizes[1]:
@@ -195,6 +209,7 @@ class Difference(InNotebook):
             "before": self.before.result.to_dict(),
             "after": self.after.result.to_dict(),
             "change_us": self.change_us,
+            "change_range_us": self.change_range_us,
             "settings": settings,
             "causes": self.causes,
         } | self.diff.to_dict()

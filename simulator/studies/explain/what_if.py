@@ -15,6 +15,7 @@ from simulator.graph import Collective, Graph, HostCopy, Kind, Op
 from simulator.reports.explain.control_edges import ControlEdge
 from simulator.reports.explain.exposure import Reason
 from simulator.reports.tables import Table, percent
+from simulator.scenario import ranges
 from simulator.scenario.result import Result
 from simulator.scenario.stages import Stages
 from simulator.scheduling.memory import peak_memory
@@ -31,6 +32,13 @@ class Gain:
     gain_us: float
     # The cause of exposure that this change takes away.
     removes: Reason | None = None
+    # Where 80% of measured savings should lie, as shares of the step before the change.
+    share_range: ranges.Range | None = None
+
+    @property
+    def likely(self) -> str:
+        """To follow its share in a sentence."""
+        return f", likely {ranges.gains_text(self.share_range)}" * bool(self.share_range)
 
     @cached_property
     def peak_memory_bytes(self) -> int:
@@ -41,10 +49,12 @@ class Gain:
         return self.peak_memory_bytes <= self.timeline.cluster.gpu.memory_bytes
 
     def to_dict(self) -> dict[str, Any]:
+        before_us, shares = self.timeline.step_time_us + self.gain_us, self.share_range
         return {
             "change": self.change,
             "step_time_us": self.timeline.step_time_us,
             "gain_us": self.gain_us,
+            "gain_range_us": shares and [share * before_us for share in shares],
             "peak_memory_bytes": self.peak_memory_bytes,
             "fits": self.fits,
         }
@@ -73,9 +83,12 @@ class WhatIfs:
     def others(self) -> Iterator[Gain]:
         timeline, execution = self._result.timeline, self._result.scenario.settings.execution
         prices = _with_infinite_bandwidth(timeline)
-        yield self._gain(
-            "infinite bandwidth", execute(timeline.schedule, timeline.cluster, prices, execution)
-        )
+        unlimited = execute(timeline.schedule, timeline.cluster, prices, execution)
+        gain = self._gain("infinite bandwidth", unlimited, is_order=False)
+        if (shares := gain.share_range) and gain.gain_us >= 0:
+            # Unlike another order, a faster link cannot lose.
+            gain = replace(gain, share_range=(max(shares[0], 0.0), shares[1]))
+        yield gain
         if timeline.is_trace:
             return
         if not self._is_scheduled:
@@ -100,8 +113,15 @@ class WhatIfs:
         change = "{}no control edge from {} to {}".format(lead, *names)
         return self._gain(change, freed, Reason.CONTROL_EDGE)
 
-    def _gain(self, change: str, timeline: Timeline, removes: Reason | None = None) -> Gain:
-        return Gain(change, timeline, self._result.step_time_us - timeline.step_time_us, removes)
+    def _gain(
+        self, change: str, timeline: Timeline, removes: Reason | None = None, is_order: bool = True
+    ) -> Gain:
+        result = self._result
+        gains = replace(result, timeline=timeline, figures=()).gain_range_over(result, is_order)
+        if timeline is result.timeline:
+            gains = gains and (0.0, 0.0)
+        shares = gains and (1 - 1 / (1 + gains[0]), 1 - 1 / (1 + gains[1]))
+        return Gain(change, timeline, result.step_time_us - timeline.step_time_us, removes, shares)
 
     def _rescheduled(
         self, graph: Graph | None = None, perfect: bool = False, streams: int = 0, **changes: int
@@ -148,14 +168,20 @@ def _with_infinite_bandwidth(timeline: Timeline) -> Prices:
 def gains_table(result: Result, gains: Sequence[Gain]) -> Table:
     step_us = result.step_time_us or 1.0
 
-    def row(change: str, gain_us: float, memory: str) -> list[str]:
+    def row(change: str, gain_us: float, likely: str, memory: str) -> list[str]:
         saved = format_us(gain_us), percent(gain_us / step_us)
-        return [change, format_us(result.step_time_us - gain_us), *saved, memory]
+        return [change, format_us(result.step_time_us - gain_us), *saved, likely, memory]
 
     rows = [
-        row(g.change, g.gain_us, format_bytes(g.peak_memory_bytes) + ", too much" * (not g.fits))
+        row(
+            g.change,
+            g.gain_us,
+            ranges.gains_text(g.share_range),
+            format_bytes(g.peak_memory_bytes) + ", too much" * (not g.fits),
+        )
         for g in gains
     ]
     best = "no pause and no host" if result.timeline.is_trace else "the best order"
-    rows.append(row(f"{best}, at most", result.step_time_us - result.lower_bound_us, ""))
-    return Table("What a change would buy", ("change", "step", "saves", "share", "memory"), rows)
+    rows.append(row(f"{best}, at most", result.step_time_us - result.lower_bound_us, "", ""))
+    header = "change", "step", "saves", "share", "range", "memory"
+    return Table("What a change would buy", header, rows)

@@ -11,6 +11,7 @@ from simulator.base.units import format_bytes
 from simulator.reports.answer import InNotebook
 from simulator.reports.tables import Table, percent
 from simulator.scenario.measured_step import Adjustment
+from simulator.scenario.ranges import gains_text
 from simulator.studies.metric import STEP_TIME, Metric
 from simulator.studies.workers.task import Row
 
@@ -60,6 +61,11 @@ class PlanSearch(InNotebook):
         return [row for row in (*self.rows, *self.slower) if row["on_frontier"]]
 
     @property
+    def indistinguishable(self) -> list[Row]:
+        """The simulated plans that fit, and that could well be as fast as the best."""
+        return [row for row in (*self.rows, *self.slower) if row["inside_error"]]
+
+    @property
     def warnings(self) -> list[str]:
         return [*self.notes, *(self.best["warnings"] if self.best else [self.why_none])]
 
@@ -85,12 +91,29 @@ class PlanSearch(InNotebook):
                 verdict = "cannot meet the latency limits"
             elif ratio > 1:
                 verdict = f"is {percent(ratio - 1)} slower"
+                verdict += ", which is inside the simulator's error" * bool(own["inside_error"])
             else:
                 verdict = "is no slower than any that was found"
             found.append(f"The scenario's own plan {verdict}.")
+        found.append(self._how_sure(best))
         for figure in self.adjustment.figures() if self.adjustment else ():
             found.append(f"All plans are {figure.label} of {figure.text}.")
         return [*found, self._accounting()]
+
+    def _how_sure(self, best: Row) -> str:
+        if not best["step_time_range_us"]:
+            return f"There are no ranges: {best['range_basis']['note']}."
+        likely = f"On real GPUs the best likely gives {self.metric.range_text(best)}."
+        if not (near := self.indistinguishable):
+            has_rivals = len(self.rows) + len(self.slower) > 1
+            return (
+                likely + " It beats every other simulated plan by more than the error." * has_rivals
+            )
+        which = near[0]["label"] if len(near) == 1 else f"{len(near):,} other simulated plans"
+        return (
+            f"{likely} lhsim cannot tell it apart from {which}, up to "
+            f"{percent(near[-1]['slower_by'])} slower: time the first few on your cluster."
+        )
 
     def _accounting(self) -> str:
         counts = self.counts
@@ -116,6 +139,7 @@ class PlanSearch(InNotebook):
         return {
             "rows": list(self.rows),
             "frontier": self.frontier,
+            "indistinguishable": self.indistinguishable,
             "baseline": self.baseline,
             "adjustment": self.adjustment._asdict() if self.adjustment else None,
             "alternatives": list(self.alternatives),
@@ -130,9 +154,10 @@ class PlanSearch(InNotebook):
     def tables(self) -> list[Table]:
         header = ("plan", self.metric.label, "slower by", "peak memory")
         own = [self.baseline | {"why": "the scenario's own"}] if self.baseline else []
-        cells = [[*self._cells(row), row["why"]] for row in (*self.rows, *own)]
+        cells = [self._ranked_cells(row) for row in (*self.rows, *own)]
+        ranked = *header[:2], "range", header[2], "range", header[3], "why"
         caption = "\n".join(self.findings if self.best else self.findings[1:])
-        tables = [Table(self.title, (*header, "why"), cells, ends_in_text=True, caption=caption)]
+        tables = [Table(self.title, ranked, cells, ends_in_text=True, caption=caption)]
         if len(self.frontier) > 1 and self.metric is STEP_TIME:
             cells = [self._cells(row) for row in self.frontier]
             tables.append(Table("Time against memory, among those simulated", header, cells))
@@ -145,6 +170,12 @@ class PlanSearch(InNotebook):
             keys = "\n".join(lines).replace('"', "")
             tables.append(Table("The best plan, as keys of `workload`", (), [], caption=keys))
         return tables
+
+    def _ranked_cells(self, row: Row) -> list[str]:
+        label, value, loss, memory = self._cells(row)
+        likely, losses = self.metric.range_text(row), gains_text(row.get("slower_by_range"))
+        why = [row["why"], "cannot be told apart" * bool(row.get("inside_error"))]
+        return [label, value, likely, loss, losses, memory, "; ".join(filter(None, why))]
 
     def _cells(self, row: Row) -> list[str]:
         ratio = self.metric.cost(row) / self.metric.cost(self.best) if self.best else inf

@@ -18,6 +18,7 @@ from math import inf, nextafter
 import numpy as np
 
 from simulator.scenario.overrides import Overrides
+from simulator.scenario.peak import check_peak
 from simulator.scenario.scenario import Scenario
 from simulator.scenario.stages import Stages
 from simulator.studies.metric import Metric
@@ -47,6 +48,7 @@ def ranking_run(cutoff: float, stages: Stages, scenario: Scenario) -> Row:
             return {"floor": nextafter(cutoff, inf)}
         return whole_run(stages, scenario)
     timeline = stages.step(scenario)
+    check_peak(scenario, timeline)
     return {
         "step_time_us": timeline.step_time_us,
         "compute_us": timeline.compute_us,

@@ -18,7 +18,7 @@ from simulator.studies.plan.result import PlanSearch
 from simulator.studies.plan.search import Search
 from simulator.studies.plan.settings import PlanSettings
 from simulator.studies.plan.space import Plan, Plannable, label_of, plans_of, workload_keys
-from simulator.studies.plan.verdicts import conclude
+from simulator.studies.plan.verdicts import beside_best, conclude
 from simulator.studies.workers.fingerprint import Fingerprints
 from simulator.studies.workers.pool import Pool, worker_count
 from simulator.studies.workers.progress import progress_of
@@ -73,6 +73,8 @@ def plan(
         with scenario.locating_errors():
             raise failure._replace(problem=f"{failure.problem} No plan could run.").as_error()
     result = conclude(search, workload, cluster, settings, headroom)
+    if baseline and result.best:
+        baseline |= beside_best(metric, baseline, result.best)
     notes = [*result.notes, *notes, *pool.notes, *(adjustment.notes() if adjustment else ())]
     return replace(result, baseline=baseline, adjustment=adjustment, notes=tuple(notes))
 

@@ -9,7 +9,8 @@ from simulator.base.text import counted
 from simulator.base.units import format_bytes, format_us
 from simulator.hardware.cluster import Cluster
 from simulator.reports.tables import percent
-from simulator.studies.metric import STEP_TIME
+from simulator.scenario.ranges import is_inside_error
+from simulator.studies.metric import STEP_TIME, Metric
 from simulator.studies.plan.result import Counts, PlanSearch
 from simulator.studies.plan.search import Search
 from simulator.studies.plan.settings import PlanSettings
@@ -42,6 +43,8 @@ def conclude(
         }
         for number, row in search.rows.items()
     }
+    for number in ranked:
+        rows[number] |= beside_best(search.metric, rows[number], rows[ranked[0]])
     too_large = [n for n, each in search.screens.items() if each.memory_bytes > search.limit_bytes]
     counts = Counts(
         plans=len(search.plans),
@@ -68,6 +71,17 @@ def conclude(
         why_none="" if ranked else _why_none(search, too_large),
         notes=tuple(_notes(search)),
     )
+
+
+def beside_best(metric: Metric, row: Row, best: Row) -> Row:
+    """How much slower a plan is, and whether the errors of such ratios could turn that round."""
+    losses = None if row is best else metric.loss_range(row, best)
+    loss = metric.cost(row) / (metric.cost(best) or 1.0) - 1
+    return {
+        "slower_by": loss if loss < inf else None,
+        "slower_by_range": losses and list(losses),
+        "inside_error": is_inside_error(losses),
+    }
 
 
 def _frontier(search: Search, ranked: Sequence[int]) -> set[int]:

@@ -16,6 +16,7 @@ from simulator.reports.answer import InNotebook
 from simulator.reports.tables import Table, percent
 from simulator.scenario.measured_step import Adjustment
 from simulator.scenario.overrides import Overrides
+from simulator.scenario.ranges import gains_text, is_inside_error
 from simulator.scenario.scenario import Scenario
 from simulator.studies.metric import STEP_TIME, TOKENS_AT_A_LOAD, Metric, metric_of
 from simulator.studies.sweep import export
@@ -35,6 +36,8 @@ from simulator.studies.workers.task import Failure, Row, Task
 # A longer sweep is shown by its best and worst rows.
 _MAX_SHOWN_ROWS, _SHOWN_AT_EACH_END = 100, 10
 _MAX_WARNINGS = 10
+# These change only the order in which one program runs.
+_ORDER_KEYS = ("scheduler", "estimator", "xla_flags")
 # Further columns, with their keys.
 _BESIDE_A_STEP = {"exposed comm": "exposed_comm_us", "peak memory": "peak_memory_bytes"}
 _BESIDE_A_SERVER = {"first token, p99": "ttft_p99_us", "each token, p99": "tpot_p99_us"}
@@ -71,6 +74,16 @@ class Sweep(InNotebook):
                 result = {"warnings": [], "error": str(result.as_error())}
             rows.append(varied | blank | {"error": None} | result | varied)
         return cls(scenario, axes, tuple(rows), files, stored, notes)
+
+    def _loss_range(self, row: Row) -> list[float] | None:
+        """Of how much longer it takes for the same work than the best row of its module."""
+        if row["error"] or row is (best := self._best_by_module[self._module(row)]):
+            return None
+        is_order = all(
+            key.startswith(_ORDER_KEYS) for key in self.varied_keys if row[key] != best[key]
+        )
+        losses = self.metric.loss_range(row, best, is_order)
+        return list(losses) if losses else None
 
     @property
     def title(self) -> str:
@@ -127,6 +140,8 @@ class Sweep(InNotebook):
     @cached_property
     def findings(self) -> list[str]:
         found = self._extremes()
+        if near := sum(bool(is_inside_error(self._loss_range(row))) for row in self._ran):
+            found.append(f"Inside the simulator's error of the best: {counted(near, 'point')}.")
         if len(self.axes) > 1 and (effects := self._effects()):
             found.append(f"From its best value to its worst, with the rest held: {effects}.")
         if too_large := sum(not row["fits"] for row in self._ran):
@@ -171,7 +186,9 @@ class Sweep(InNotebook):
         return "; ".join(f"{name} costs {percent(span)}" for span, name in ranked)
 
     def tables(self) -> list[Table]:
-        header = [*self.varied_keys, self.metric.label, "vs best", *self._beside]
+        label = self.metric.label
+        ranges = "its range", f"range of {label}"
+        header = [*self.varied_keys, label, "vs best", *ranges, *self._beside]
         if len(self.rows) <= _MAX_SHOWN_ROWS:
             cells, caption = list(map(self._cells, self.rows)), self.findings
         else:
@@ -202,7 +219,7 @@ class Sweep(InNotebook):
     def _cells(self, row: Row) -> list[str]:
         varied = [as_text(row[key]) for key in self.varied_keys]
         if row["error"]:
-            return [*varied, *"––––", row["error"]]
+            return [*varied, *"––––––", row["error"]]
         value = row[self.metric.key]
         is_alone = 1 < len(self._best_by_module) == len(self._ran)
         best = 0 if is_alone else self._best_by_module[self._module(row)][self.metric.key]
@@ -213,10 +230,15 @@ class Sweep(InNotebook):
             for key in self._beside.values()
         )
         remark = "overloaded, or over its limits" if row.get("within_limits") is False else ""
+        losses = self._loss_range(row)
+        if losses and self.metric.more_is_better:
+            losses = [1 / (1 + loss) - 1 for loss in reversed(losses)]
         return [
             *varied,
             self.metric.text(row),
             percent(value / best - 1, signed=True) if best and value else "–",
+            gains_text(losses),
+            self.metric.range_text(row),
             *beside,
             remark if row["fits"] else "does not fit in memory",
         ]
@@ -248,7 +270,8 @@ class Sweep(InNotebook):
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return {"rows": list(self.rows), "varied": self.varied_keys, **self.provenance}
+        ranges = {"slower_by_ranges": list(map(self._loss_range, self.rows))}
+        return {"rows": list(self.rows), "varied": self.varied_keys, **ranges, **self.provenance}
 
     def columns(self) -> dict[str, list[Any]]:
         """The rows as a flat table. Each holds its own scenario, and quantities as numbers too."""

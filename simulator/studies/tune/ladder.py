@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from simulator.base.units import format_bytes, format_us
-from simulator.costs.hardware.step_constants import gain_range
 from simulator.reports.answer import InNotebook
 from simulator.reports.tables import Table, percent
+from simulator.scenario.ranges import Range, gains_text, is_inside_error, times_text
 from simulator.scenario.result import Result
 from simulator.studies.tune.trials import Flags
 
 _FIGURES = (
     *("step_time_us", "compute_us", "exposed_comm_us", "idle_us", "host_wait_us"),
-    *("peak_memory_bytes", "fits", "guessed_share"),
+    *("peak_memory_bytes", "fits", "guessed_share", "step_time_range_us"),
 )
 
 
@@ -38,28 +38,35 @@ class Rung:
         return _gain(self.before, self.result) if self.before and self.result else None
 
     @property
+    def gain_range(self) -> Range | None:
+        return self.result.gain_range_over(self.before) if self.before and self.result else None
+
+    @property
     def remarks(self) -> str:
         too_large = self.result is not None and not self.result.fits
-        inside = self.gain is not None and self.gain >= 0 and _is_inside_error(self.gain)
+        inside = self.gain is not None and self.gain >= 0 and bool(is_inside_error(self.gain_range))
         said = ["does not fit"] * too_large + ["inside the error"] * inside + [self.remark]
         return "; ".join(filter(None, said))
 
     def to_dict(self) -> dict[str, Any]:
-        gain = self.gain
         return {
             "name": self.name,
             "xla_flags": " ".join(self.flags),
             **{key: self.result and getattr(self.result, key) for key in _FIGURES},
-            "gain": gain,
-            "gain_range": None if gain is None else gain_range(gain),
-            "inside_error": None if gain is None else _is_inside_error(gain),
+            "gain": self.gain,
+            "gain_range": self.gain_range,
+            "inside_error": is_inside_error(self.gain_range),
             "remark": self.remarks,
         }
 
     def cells(self) -> list[str]:
         if not self.result:
             return [self.name, "–", "", "", "", self.remarks]
-        gain = ["", ""] if self.gain is None else [percent(self.gain, True), _range(self.gain)]
+        gain = (
+            ["", ""]
+            if self.gain is None
+            else [percent(self.gain, True), gains_text(self.gain_range)]
+        )
         time, memory = self.result.step_time_us, self.result.peak_memory_bytes
         return [self.name, format_us(time), *gain, format_bytes(memory), self.remarks]
 
@@ -93,6 +100,10 @@ class Tuning(InNotebook):
         return _gain(self.baseline, self.best)
 
     @property
+    def gain_range(self) -> Range | None:
+        return self.best.gain_range_over(self.baseline)
+
+    @property
     def warnings(self) -> list[str]:
         return list(dict.fromkeys([*self.notes, *self.best.warnings]))
 
@@ -104,11 +115,13 @@ class Tuning(InNotebook):
         if self.best is self.baseline:
             return f"Nothing that was tried is faster than XLA as it is, at {before}."
         inside = " That is inside the simulator's error: time it before you rely on it."
+        found = f"Simulated, the step goes from {before} to {after}: {self.gain:+.1%}"
+        if not (gains := self.gain_range):
+            return f"{found}. It has no range: {self.best.range_basis.note}."
         return (
-            f"Simulated, the step goes from {before} to {after}: {self.gain:+.1%} "
-            f"({_range(self.gain)})."
-            + inside
-            * (self.baseline.fits and _is_inside_error(self.gain))
+            f"{found} ({gains_text(gains)})."
+            + inside * bool(self.baseline.fits and is_inside_error(gains))
+            + f" On real GPUs it likely takes {times_text(self.best.step_time_range_us)}."
         )
 
     @property
@@ -122,8 +135,9 @@ class Tuning(InNotebook):
         return {
             "baseline_step_time_us": self.baseline_step_time_us,
             "step_time_us": self.step_time_us,
+            "step_time_range_us": self.best.step_time_range_us,
             "gain": self.gain,
-            "gain_range": gain_range(self.gain),
+            "gain_range": self.gain_range,
             "peak_memory_bytes": self.best.peak_memory_bytes,
             "fits": self.best.fits,
             "xla_flags": self.xla_flags,
@@ -150,12 +164,3 @@ class Tuning(InNotebook):
 
 def _gain(before: Result, after: Result) -> float:
     return before.step_time_us / after.step_time_us - 1
-
-
-def _is_inside_error(gain: float) -> bool:
-    low, high = gain_range(gain)
-    return low <= 0 <= high
-
-
-def _range(gain: float) -> str:
-    return " to ".join(percent(end, signed=True) for end in gain_range(gain))

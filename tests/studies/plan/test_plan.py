@@ -216,3 +216,15 @@ def test_the_scenarios_own_plan_is_weighed_even_if_its_bound_rules_it_out(search
     own = {"workload.parallel": {"pp": 2, "dp": 2}, "workload.recompute": "full", "plan.top": 1}
     found = plan(keys, own | {"workload.zero_stage": 1, "workload.micro_batch": 1}, workers=1)
     assert found.baseline["plan"] in [row["plan"] for row in (*found.rows, *found.slower)]
+
+
+def test_it_names_the_plans_that_it_cannot_tell_from_the_best(searched):
+    _, result = searched
+    best, *others = (*result.rows, *result.slower)
+    near = result.to_dict()["indistinguishable"]
+    assert near == others[: len(near)] and best["slower_by_range"] is None
+    for row in others:
+        low, high = row["slower_by_range"]
+        assert low < row["step_time_us"] / best["step_time_us"] - 1 < high
+        assert (row in near) == (low <= 0)
+    assert near and "cannot tell it apart" in " ".join(result.findings)
