@@ -26,7 +26,8 @@ _UNCOUNTED = frozenset({Kind.PARAMETER, Kind.ELEMENT, Kind.VIEW})
 def optimal(problem: Problem) -> Schedule:
     _check_size(problem)
     settings = problem.settings
-    deadline_s = time.monotonic() + (settings.time_limit_us or _DEFAULT_TIME_LIMIT_US) / 1e6
+    limit_us = _DEFAULT_TIME_LIMIT_US if settings.time_limit_us is None else settings.time_limit_us
+    deadline_s = time.monotonic() + limit_us / 1e6
     plain = settings.model_copy(update={"time_limit_us": None})
     searched = search(replace(problem, settings=plain))
     most_bytes = max(searched.memory_limit_bytes or 0, peak_memory(lhs(problem)).temporary_bytes)
