@@ -1,4 +1,7 @@
-"""Sizes past which input is refused. Each lies well above real use; docs/limits.md lists them."""
+"""Sizes past which input is refused.
+
+Each lies well above real use, and within 8 GB of memory. docs/limits.md lists them.
+"""
 
 MAX_FILE_BYTES = 1 << 30
 MAX_DECOMPRESSED_BYTES = 1 << 30
@@ -11,6 +14,8 @@ MAX_DOCUMENT_DEPTH = 64
 MAX_ALIASED_VALUES = 1_000_000
 MAX_TRACE_EVENTS = 10_000_000
 MAX_OPS = 5_000_000
+# An op of a graph file takes twice the memory of a module's to read.
+MAX_FILE_OPS = 2_000_000
 MAX_NESTING = 64
 MAX_TRIPS = 1_000_000_000
 # Of one computation, over all the loops around it.

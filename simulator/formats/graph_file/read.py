@@ -75,8 +75,8 @@ def _build(file: _File, devices: int) -> Graph:
         if file.entry in bodies:
             raise InputError("this name is taken by `ops`. Rename it.", key=sections[file.entry])
         sections[file.entry], bodies[file.entry] = ("ops",), file.ops
-    if sum(map(len, bodies.values())) > limits.MAX_OPS:
-        raise InputError(f"a graph may hold {limits.MAX_OPS:,} ops at most.")
+    if sum(map(len, bodies.values())) > limits.MAX_FILE_OPS:
+        raise InputError(f"a graph file may hold {limits.MAX_FILE_OPS:,} ops at most.")
     programs = _programs(file, devices)
     for program in programs:
         if program.entry not in bodies:

@@ -8,7 +8,7 @@ from simulator.workloads.pipeline.registry import SCHEDULES
 from simulator.workloads.training.job import Job
 
 # Forward passes of a chunk, on all stages together.
-MAX_PASSES = 2_000_000
+MAX_PASSES = 500_000
 MAX_RING_RANKS = 4096
 
 
