@@ -38,6 +38,7 @@ def test_a_reduce_to_one_rank_is_a_collective():
 def test_compact_tuples():
     longhand = run("hlo-compact-tuples/compact_gte_longhand.hlo")
     assert run("hlo-compact-tuples/compact_gte.hlo") == longhand
+    assert longhand["step_time_us"] - longhand["host_wait_us"] == pytest.approx(520, rel=0.02)
 
 
 @pytest.mark.parametrize("command", ["run", "inspect", "compare", "explain"])
