@@ -37,7 +37,7 @@ def unknown(what: str, name: object, known: Iterable[str], advice: str = "") -> 
 
     names = sorted(known)
     near = difflib.get_close_matches(str(name)[:200].lower(), names, n=1)
-    parts = [f'unknown {what} "{name!s:.200}".']
+    parts = [f'unknown {what} "{name!s:.200}".'.replace("\n", "\\n")]
     if near:
         parts.append(f'Did you mean "{near[0]}"?')
     elif 0 < len(names) <= 24:

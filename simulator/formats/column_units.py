@@ -54,7 +54,7 @@ def _bits_in(rate: re.Match[str], header: str) -> int | None:
     if rate[3] != "b":
         return 1 if rate[3].startswith("bit") else 8
     written = next(iter(re.findall(r"(?i)[kmgt]?i?b", header)[::-1]), "b")
-    if written.endswith("B") and not (rate[4] == "ps" and header.isupper()):
-        return 8
-    # gbps is always bits, but programmers write gb_per_s for either.
-    return 1 if rate[4] == "ps" or not written.islower() or "/" in header else None
+    if header.isupper() or written.islower():
+        # gbps and GBPS stand for bits by custom, and gb/s for either.
+        return 1 if rate[4] == "ps" else None
+    return 8 if written.endswith("B") else 1

@@ -1,6 +1,7 @@
 """MLPerf Inference results: MLCommons' JSON list with dotted keys, or a table with our columns."""
 
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,7 +45,7 @@ _REQUIRED = ("benchmark", "scenario", "accelerator")
 def read_submissions(path: PathLike, notes: list[str] | None = None) -> list[Submission]:
     """`notes` gets what there is to say of a table's other columns."""
     text = read_text(path)
-    if not text.lstrip().startswith(("[", "{", "```", "//")):
+    if not re.match(r"\s*(```.*\s*)?([\[{]|//)", text):
         table = parse_table(text, path, (*_REQUIRED, "accelerators"))
         submissions = [
             Submission(

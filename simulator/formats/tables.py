@@ -90,7 +90,9 @@ class Table:
         read = {each.position for each in self._asked.values() if each}
         aside = {_standing_for(name, self.columns) for name in known}
         unread = [name for name, at in self.columns.items() if at not in read and name not in aside]
-        return [f"Columns not read: {some_of(unread, _MOST_NAMED)}."] * bool(unread)
+        notes = [f"Columns not read: {some_of(unread, _MOST_NAMED)}."] * bool(unread)
+        shouted = (self.headers[at] for at in sorted(read) if self.headers[at].isupper())
+        return notes + [f'"{each}" is taken to be in bits.' for each in shouted if "BPS" in each]
 
     @property
     def rows(self) -> list["Row"]:
@@ -350,7 +352,7 @@ def _records(
     line = header_line + 1
     try:
         for raw in reader:
-            cells = [cell.strip().strip("\u200b\ufeff") for cell in raw]
+            cells = [cell.replace("\xa0", " ").strip().strip("\u200b\ufeff") for cell in raw]
             filled = [cell for cell in cells if cell]
             is_rule = all(not cell.strip("-:=") for cell in filled)
             # A comment, a total, a footnote or a section's title, or the header of a joined file.

@@ -41,6 +41,12 @@ def test_validate_names_a_time_that_it_does_not_read(tmp_path):
     assert "Columns not read: wall." in result.json["warnings"]
 
 
+def test_gigabytes_that_are_called_gigabits_are_doubted(tmp_path):
+    mislabelled = changed(tmp_path, NIC_IN_GIGABYTES, "GBps", "gbps")
+    assert "faster than the stated NICs allow" in lhsim("calibrate", mislabelled).err
+    assert "faster than" not in lhsim("calibrate", NIC_IN_GIGABYTES).err
+
+
 def test_no_nics_across_nodes_is_not_taken_for_the_usual_ones(tmp_path):
     table = changed(tmp_path, NIC_IN_GIGABYTES, ",8,50,", ",0,50,")
     assert ":2: nics_per_node: it is 0" in lhsim("calibrate", table).refusal

@@ -86,7 +86,6 @@ def test_a_table_past_a_limit_is_refused(monkeypatch, limit, what):
     ("header", "cell", "column", "value"),
     [
         ("nic_gbps", "400", "nic_gbps", 400),
-        ("NIC_GBPS", "400", "nic_gbps", 400),
         ("nic_GBps", "50", "nic_gbps", 400),
         ("nic_GBps", "50 GBps", "nic_gbps", 400),
         ("NIC bandwidth (GB/s)", "50", "nic_gbps", 400),
@@ -114,3 +113,9 @@ def test_a_column_is_converted_from_the_unit_in_its_header(header, cell, column,
 def test_bits_never_pass_for_bytes(text, message):
     with pytest.raises(InputError, match=message):
         parse_table(f"name,{text}", "t.csv").rows[0].number("nic_gbps")
+
+
+def test_a_header_in_capitals_is_said_to_be_taken_for_bits():
+    table = parse_table("NAME,NIC_GBPS\n1,400", "t.csv")
+    assert table.rows[0].number("nic_gbps") == 400
+    assert table.unread_notes("name") == ['"NIC_GBPS" is taken to be in bits.']
