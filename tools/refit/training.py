@@ -189,7 +189,7 @@ def _report(
         f"\nWithout the sweep and the traced steps: {summary['mean_error_over_sources']:.1%} over "
         f"sources; in range {summary['in_range']:.0%} of rows and {by_source_in_range:.0%} over "
         f"sources. Errors outside all other sources are {measured_widening(rows):.2f} times those "
-        "inside."
+        "of all."
     )
 
 

@@ -58,19 +58,19 @@ def _classes(rows: Sequence[Linearised]) -> dict[str, Any]:
 
 
 def measured_widening(rows: Sequence[Linearised]) -> float:
-    """How much larger errors are on runs that lie outside those of all other sources."""
-    errors: dict[bool, list[Linearised]] = {True: [], False: []}
-    for source, members in grouped(rows, lambda row: row.run.source).items():
-        others = _measured([row for row in rows if row.run.source != source] or rows)
-        for row in members:
-            errors[bool(beyond_measured(row.job, others))].append(row)
-    if not all(errors.values()):
-        return 1.0
-    outside, inside = (
+    """The errors on runs that lie outside those of all other sources, over those on all runs."""
+    outside = [
+        row
+        for source, members in grouped(rows, lambda row: row.run.source).items()
+        for others in [_measured([row for row in rows if row.run.source != source] or rows)]
+        for row in members
+        if beyond_measured(row.job, others)
+    ]
+    theirs, usual = (
         _quantiles([abs(_log_ratio(row)) for row in some], [r.run.source for r in some], 0.8)[0]
-        for some in errors.values()
+        for some in (outside or rows, rows)
     )
-    return outside / inside
+    return theirs / usual if usual else 1.0
 
 
 def _ratio_of_plans(rows: Sequence[Linearised]) -> float:

@@ -30,8 +30,10 @@ from simulator.hardware.gpu import Gpu
 
 # XLA's time on the host for each kernel.
 LAUNCH_US = 3.0
-# FlashAttention 2 is about twice as fast as the first (Dao, arXiv 2307.08691).
-_FLASH1_SLOWDOWN = 1.9
+# FlashAttention 2 is about twice as fast as the first, and from 1.3 to 2 times as fast as its
+# Triton port (Dao, arXiv 2307.08691). After Ampere, `flash1` stands for that port, which compiles
+# for the newer instructions. Its figure was chosen with LLM Foundry's runs in view.
+_FLASH1_SLOWDOWN, _TRITON_FLASH1_SLOWDOWN = 1.9, 1.4
 # A kernel that only streams keeps its speed on this share of the SMs.
 _STREAMING_SMS = 0.75
 # Multiplying zeros switches few transistors. That it halves the draw is an assumption.
@@ -93,6 +95,8 @@ class Kernels:
         self._cycles_per_us = gpu.sms * gpu.clock_ghz * 1e3 * (1.0 if clocks == "boost" else share)
         # cuDNN's attention was timed in bursts too short to lower the clock at all.
         self._burst_slowdown = data["sustained_clock"] / share if clocks == "dynamic" else 1.0
+        is_ampere = gpu.nearest_generation == "ampere"
+        self._flash1_slowdown = _FLASH1_SLOWDOWN if is_ampere else _TRITON_FLASH1_SLOWDOWN
         self._steps = steps
         if gpu.generation == "blackwell":
             # XLA gives each thread twice the elements there.
@@ -140,7 +144,7 @@ class Kernels:
             moved_bytes = work.moved_bytes
         factor = grid.factor(grid_point(work)) if grid else 1.0
         if work.backend == "flash1" and not is_decode(work):
-            name, factor = name.replace("flash2", "flash1"), factor * _FLASH1_SLOWDOWN
+            name, factor = name.replace("flash2", "flash1"), factor * self._flash1_slowdown
         if name.startswith("cudnn") and self._burst_slowdown > 1:
             factor *= 1 + (self._burst_slowdown - 1) * timing.compute_us / timing.time_us
         guessed = dtype_bits(work.dtype) > 16 or is_latent(work)
