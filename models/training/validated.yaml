@@ -2,6 +2,7 @@
 # and the range of the runs that they were found on.
 version: 1
 classes:
+  dense, short: {rows: 1, measured_over_predicted: [0.85, 1.15]}
   dense, 16-bit:
     rows: 168
     measured_over_predicted:

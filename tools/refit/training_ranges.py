@@ -13,7 +13,7 @@ import numpy as np
 from simulator.accuracy.validation.training_summary import Outcome, grouped, plans_by_job
 from simulator.workloads.training.figures import (
     beyond_measured,
-    class_of,
+    range_class_of,
     error_ratios,
     kind_of,
     techniques,
@@ -47,10 +47,10 @@ def _measured(rows: Sequence[Linearised]) -> dict[str, Any]:
 
 def _classes(rows: Sequence[Linearised]) -> dict[str, Any]:
     classes = {}
-    for name, members in sorted(grouped(rows, lambda row: class_of(row.job)).items()):
+    for name, members in sorted(grouped(rows, lambda row: range_class_of(row.job)).items()):
         sources = [row.run.source for row in members]
-        # A new source falls between the k-th lowest and highest of n less often than they do.
-        tail = max(0.1 - 0.4 / (len(set(sources)) + 1), 0.0)
+        # The deciles of a few sources hold a new one less often than they hold those.
+        tail = max(0.1 - 0.2 / (len(set(sources)) + 1), 0.0)
         low, high = _quantiles(list(map(_log_ratio, members)), sources, tail, 1 - tail)
         ratios = np.exp([min(low, 0.0), max(high, 0.0)]).round(3).tolist()
         classes[name] = {"rows": len(members), "measured_over_predicted": ratios}

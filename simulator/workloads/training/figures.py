@@ -13,6 +13,8 @@ from simulator.workloads.workload import Figure
 FLOP_CONVENTION = "3 × the forward pass's matmuls and unmasked attention, without recomputation"
 _USUAL_TOKENS = 1e12
 _SECONDS_A_DAY = 86_400
+# Of a step at the peak rate.
+_SHORT_STEP_S = 0.1
 VALIDATED_PATH = bundled_path("models/training/validated.yaml")
 
 
@@ -28,10 +30,15 @@ def model_flops(job: Job) -> float:
 
 
 def class_of(job: Job) -> str:
-    """The class whose validation errors apply."""
     if job.model.is_moe:
         return "mixture of experts"
     return "dense, FP8" if job.is_narrow else "dense, 16-bit"
+
+
+def range_class_of(job: Job) -> str:
+    """In a short step the host and each kernel's floor weigh more, and both vary."""
+    is_short = mfu(job, _SHORT_STEP_S) < 1 and not job.model.is_moe
+    return "dense, short" if is_short else class_of(job)
 
 
 def figures(job: Job, step_time_us: float, budget_tokens: float | None) -> list[Figure]:
@@ -75,7 +82,7 @@ def mfu(job: Job, step_time_s: float) -> float:
 def error_ratios(job: Job, validated: Mapping[str, Any] | None = None) -> tuple[float, float]:
     """Factors on a predicted step, between which 80% of measured ones lie."""
     validated = validated or _validated()
-    low, high = validated["classes"][class_of(job)]["measured_over_predicted"]
+    low, high = validated["classes"][range_class_of(job)]["measured_over_predicted"]
     widening = _widening(job, validated)
     return low**widening, high**widening
 
@@ -100,7 +107,7 @@ def _widening(job: Job, validated: Mapping[str, Any]) -> float:
 
 def _error_range(job: Job, step_time_us: float) -> Figure:
     low, high = (step_time_us * ratio for ratio in error_ratios(job))
-    rows = _validated()["classes"][class_of(job)]["rows"]
+    rows = _validated()["classes"][range_class_of(job)]["rows"]
     wider = ", widened" * (_widening(job, _validated()) > 1)
     text = f"{format_us(low)} to {format_us(high)}; 80% range, from {rows} like runs{wider}"
     return Figure("step_time_range_us", [low, high], "likely on real GPUs", text)
