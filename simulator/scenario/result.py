@@ -14,7 +14,7 @@ from simulator.execution.timeline import Timeline
 from simulator.formats.xla_release import release_of
 from simulator.reports.answer import InNotebook
 from simulator.reports.caveats import caveats
-from simulator.reports.explain.names import idle_name
+from simulator.reports.explain.names import idle_name, program_name
 from simulator.reports.tables import Table, percent
 from simulator.scenario import ranges
 from simulator.scenario.scenario import Scenario
@@ -168,6 +168,8 @@ class Result(InNotebook):
         """Not unasked for a model whose framework has no compiler to believe it."""
         settings = self.scenario.settings
         is_asked = "estimator" in settings.model_fields_set
+        if self.timeline.is_trace:
+            return is_asked
         return is_asked or self.scheduler != "as-given" or isinstance(settings.workload, GivenGraph)
 
     def to_dict(self) -> dict[str, Any]:
@@ -264,12 +266,16 @@ class Result(InNotebook):
     def _whose_parts(self) -> str:
         entries = [each.entry for each in self.timeline.schedule.graph.programs]
         stage = entries.index(self.timeline.busiest.program.entry)
-        return f"its parts are those of stage {stage}, which computes most" * (len(entries) > 1)
+        word = program_name(self.timeline.is_trace)
+        return f"its parts are those of {word} {stage}, which computes most" * (len(entries) > 1)
 
     def _most_exposed(self) -> list[tuple[str, str, str]]:
         by_stage = self.exposed_comm_by_stage_us
         most_us, mean = max(by_stage), format_us(sum(by_stage) / len(by_stage))
-        where = f"on stage {by_stage.index(most_us)}; {mean} on the mean of {len(by_stage)} stages"
+        word = program_name(self.timeline.is_trace)
+        where = (
+            f"on {word} {by_stage.index(most_us)}; {mean} on the mean of {len(by_stage)} {word}s"
+        )
         return [("most exposed communication", format_us(most_us), where)] * (len(by_stage) > 1)
 
     def _power_rows(self) -> list[tuple[str, str, str]]:

@@ -104,6 +104,11 @@ def idle_name(is_trace: bool) -> str:
     return "otherwise idle" if is_trace else "waiting for other ranks"
 
 
+def program_name(is_trace: bool) -> str:
+    """What runs a program of its own."""
+    return "rank" if is_trace else "stage"
+
+
 def clipped(text: str, most: int = 44) -> str:
     """The end of a long name, which is its telling part."""
     return text if len(text) <= most else "…" + text[1 - most :]

@@ -12,7 +12,7 @@ from simulator.graph import Kind, Op
 from simulator.graph.recorded import Part, part_of
 from simulator.reports.explain.breakdown import StepBreakdown
 from simulator.reports.explain.layers import BY_STRUCTURE
-from simulator.reports.explain.names import clipped, idle_name, name_of, plain
+from simulator.reports.explain.names import clipped, idle_name, name_of, plain, program_name
 from simulator.reports.explain.sums import Sum, most_exposed
 from simulator.reports.tables import Table, percent
 from simulator.scheduling.memory import MemoryUse
@@ -50,8 +50,9 @@ def summary(timeline: Timeline, rank: RankTimeline) -> str:
     if len(by_stage := timeline.exposed_by_stage_us) == 1:
         return said
     own = [each.entry for each in timeline.schedule.graph.programs].index(rank.program.entry)
+    word, worst = program_name(timeline.is_trace), by_stage.index(max(by_stage))
     return (
-        f"{said} That is on stage {own}. Stage {by_stage.index(max(by_stage))} has the most "
+        f"{said} That is on {word} {own}. {word.capitalize()} {worst} has the most "
         f"exposed communication, {format_us(max(by_stage))}."
     )
 
