@@ -13,7 +13,7 @@ from sys import intern
 from typing import Any
 
 from simulator.base.errors import InputError
-from simulator.base.text import counted
+from simulator.base.text import counted, some_of
 from simulator.formats.traces import values
 from simulator.formats.traces.chrome_json import read_chrome_trace
 from simulator.formats.traces.names import communication_in, part_by_name
@@ -91,6 +91,11 @@ def read_kineto(file: Path) -> Recording:
         )
     if found.untimed:
         notes.append(f"Left out for lack of a valid time: {counted(found.untimed, 'GPU op')}.")
+    if found.unknown:
+        notes.append(
+            f"Left out for an unknown category ({some_of(list(found.unknown))}): "
+            f"{counted(found.unknown.total(), 'GPU op')}."
+        )
     _nest(events["call"], events["op"] + events["annotation"])
     info = values.mapping(header.get("distributedInfo"))
     rank, world_size = values.count(info.get("rank")), values.count(info.get("world_size"))
@@ -135,13 +140,19 @@ class _Events:
     def __init__(self) -> None:
         self.by_role: dict[str, list[_Event]] = defaultdict(list)
         self.untimed = 0
+        # By category, the events that lie on a stream and have a launch, but are not read.
+        self.unknown: Counter[str] = Counter()
         self.has_hlo_ops = False
 
     def take(self, event: Mapping[str, Any]) -> None:
         role = _ROLES.get(str(event.get("cat")).strip().lower())
         args = values.mapping(event.get("args"))
         self.has_hlo_ops |= "hlo_op" in args
-        if role is None or event.get("ph") != "X":
+        if event.get("ph") != "X":
+            return
+        if role is None:
+            if "stream" in args and "correlation" in args:
+                self.unknown[str(event.get("cat"))[:40]] += 1
             return
         start_us, time_us = values.number(event.get("ts")), values.number(event.get("dur"))
         group = "gpu" if role in ("kernel", "copy") else role

@@ -239,6 +239,12 @@ def test_an_event_past_mending_is_left_out_alone(tmp_path, category, is_told, pl
     assert any("could not be mended: 1 event" in each for each in result.warnings) == is_told
 
 
+def test_a_gpu_op_of_an_unknown_category_is_named(tmp_path):
+    cuda = ddp(Cuda())
+    cuda.event("gpu_graph", "k", 1000, 50, MAIN, stream=MAIN, correlation=999)
+    assert any("(gpu_graph): 1 GPU op" in each for each in sim.run(cuda.write(tmp_path)).warnings)
+
+
 def test_a_trace_cut_anywhere_is_refused(tmp_path):
     text = json.dumps(ddp(Cuda()).document())
     for length in range(text.index('"ph"'), len(text), 97):
