@@ -61,7 +61,7 @@ def _infer_groups(recordings: Sequence[Recording]) -> list[str]:
     users: dict[str, dict[int, None]] = defaultdict(dict)
     for rank, _, said in unlisted:
         users[said.group][rank] = None
-    groups = {n: tuple(its) for n, its in users.items() if n and 1 < len(its) < len(recordings)}
+    groups = {n: tuple(its) for n, its in users.items() if n and len(its) < len(recordings)}
     for _, each, said in unlisted:
         each.work = said._replace(ranks=groups.get(said.group, ()))
     return [

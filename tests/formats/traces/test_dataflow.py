@@ -141,3 +141,8 @@ def test_any_graph_without_a_cycle_ends_and_keeps_its_dependencies(tmp_path, see
         for name in (name for name in listed if name[0] == "k"):
             ends_us = [spans[other].end_us for other in listed[name][1:] if other[0] == "k"]
             assert spans[name].start_us >= max(ends_us, default=0)
+
+
+def test_a_group_of_one_rank_waits_for_no_other(tmp_path):
+    ranks = [{"k": [kernel(100)], "r": [all_reduce(0, pg_name=str(n)), "k"]} for n in (1, 2)]
+    assert sim.run(write(tmp_path, *ranks)).step_time_us < 120
