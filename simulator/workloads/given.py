@@ -1,11 +1,11 @@
 """A workload that is a graph already, with what the user knows and the graph does not."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainSerializer, PlainValidator
+from pydantic import Field, PlainSerializer, PlainValidator, ValidationError, WrapValidator
 
 from simulator.base import limits
 from simulator.base.errors import InputError, unknown
@@ -28,6 +28,14 @@ def _graph_or_name(value: Any) -> Graph | str:
     return name
 
 
+def _step(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """One message, where pydantic would give that of the union's first member."""
+    try:
+        return validate(value)
+    except ValidationError:
+        raise InputError(f"give a step's number or `all`, not {value!r:.40}.") from None
+
+
 GraphRef = Annotated[
     Any,
     PlainValidator(_graph_or_name),
@@ -44,7 +52,9 @@ class GivenGraph(Workload):
     # By a custom call's target. These times hold under every cost model.
     custom_calls: dict[str, Microseconds] = Field(default_factory=dict)
     # For a trace: which of its steps to take, and keys of the cluster that it was measured on.
-    step: Annotated[int, Field(ge=0)] | Literal["all"] | None = None
+    step: Annotated[Annotated[int, Field(ge=0)] | Literal["all"] | None, WrapValidator(_step)] = (
+        None
+    )
     measured_on: dict[str, Any] = Field(default_factory=dict)
 
     @classmethod

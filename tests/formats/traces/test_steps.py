@@ -28,6 +28,8 @@ def test_the_median_step_is_taken_and_named(tmp_path):
     assert sim.run(path, {"workload.step": "all"}).step_time_us == cuda.span_us
     with pytest.raises(InputError, match=r"workload.step: .*Choose from: 4, 5, 6"):
         sim.run(path, {"workload.step": 1})
+    with pytest.raises(InputError, match=r"workload.step: give a step's number or `all`"):
+        sim.run(path, {"workload.step": "last"})
 
 
 def test_a_step_that_the_profiler_cut_off_is_not_taken(tmp_path):
