@@ -144,7 +144,7 @@ class _Drawer:
         for span in spans:
             by_position.setdefault(span.position, span)
             if span.stream != COMPUTE_STREAM:
-                part = {Part.COMPUTE: COMPUTE, Part.COPY: COPY}.get(part_of(span.op), TRANSFER)
+                part = COPY if part_of(span.op) is Part.COPY else TRANSFER
                 self._add(span.stream, part, span.start_us, span.end_us, self._about(span))
         steps = self._rank.frame.steps
         for start_us, end_us, part_there, step, _ in occupancy.stretches:
