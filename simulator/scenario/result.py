@@ -200,7 +200,7 @@ class Result(InNotebook):
             if figure.key == "max_tokens_per_s_per_gpu":
                 factors = self.range_basis.around(1.0)
                 rates = factors and [figure.value / factor for factor in reversed(factors)]
-                label = "likely highest rate" if rates and figure.value else ""
+                label = "likely highest output" if rates and figure.value else ""
                 text = "{:,.0f} to {:,.0f}; output tokens a second a GPU".format(*rates or (0, 0))
                 found.append(Figure(f"{figure.key}_range", rates, label, text))
         return [*found, Figure("range_basis", self.range_basis.to_dict(), "", "")]

@@ -33,7 +33,8 @@ class Metric(NamedTuple):
         self, row: Mapping[str, Any], best: Mapping[str, Any], is_order: bool = False
     ) -> Range | None:
         """Of how much slower `row` is. One that has only its main figures errs as `best` does."""
-        if "range_basis" not in best or not self.cost(best):
+        # A server's output at a given load is that load, and no prediction.
+        if self is TOKENS_AT_A_LOAD or "range_basis" not in best or not self.cost(best):
             return None
         bases = (Basis.of_row(each if "range_basis" in each else best) for each in (row, best))
         return gain_range(self.cost(row) / self.cost(best) - 1, next(bases), next(bases), is_order)

@@ -48,6 +48,7 @@ def test_a_users_table_needs_only_modules_and_steps_and_its_first_order_is_the_b
     [
         (["a,x,none.hlo,5"], "runs.csv:2: module: there is no"),
         ([f"a,x,{OFFLOADING}/lhs_off.hlo.gz,0"], "runs.csv:2: step_us"),
+        ([f"a,x,{OFFLOADING}/lhs_off.hlo.gz,166"], "runs.csv:2: .* MFU over 100%"),
         ([f"a,x,{OFFLOADING}/lhs_off.hlo.gz,5"] * 2, "runs.csv:3: order: .* twice"),
     ],
 )

@@ -19,6 +19,7 @@ from simulator.formats.tables import Row, read_table
 from simulator.reports.tables import Table, percent
 from simulator.scenario.chain import result_of
 from simulator.scenario.overrides import Overrides
+from simulator.scenario.peak import beyond_peak
 from simulator.scenario.scenario import Scenario, load_scenario
 from simulator.scenario.stages import Stages
 
@@ -106,6 +107,8 @@ def validate_gpu(file: PathLike | None = None, overrides: Overrides | None = Non
     runs, rows, warnings = read_runs(path), [], []
     for run in runs:
         result = result_of(run.scenario(overrides), Stages())
+        if problem := beyond_peak(run.step_us, result.timeline):
+            raise InputError(f"{problem} Check its unit and its GPU.", path, run.row.line)
         extra: dict[str, Any] = {"program": run.program, "order": run.order}
         for key, name, predicted in (
             ("watts", "watts", result.mean_watts),
