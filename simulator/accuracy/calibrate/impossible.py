@@ -1,6 +1,6 @@
 """Measured rows that are faster than their hardware can be.
 
-times.csv:14: 1.0 GiB in 90.0 µs is faster than the line rate of nvlink, 450 GB/s.
+times.csv:14: 1.0 GiB in 90.0 µs is faster than nvlink allows, at a line rate of 450 GB/s a GPU.
 """
 
 from collections.abc import Iterator, Sequence
@@ -42,9 +42,10 @@ def _over_line_rate(row: Timed) -> str:
     time_us = row.time.time_us or 0.0
     for link, size_bytes in _least_traffic(row):
         if time_us * _ROUNDING < link.transfer_us(size_bytes):
+            limit = "the stated NICs allow" if link.name == "nic" else f"{link.name} allows"
             return (
-                f"{format_bytes(row.time.size_bytes)} in {format_us(time_us)} is faster than the "
-                f"line rate of {link.name}, {link.bytes_per_s / 1e9:,.3g} GB/s a GPU."
+                f"{format_bytes(row.time.size_bytes)} in {format_us(time_us)} is faster than "
+                f"{limit}, at a line rate of {link.bytes_per_s / 1e9:,.3g} GB/s a GPU."
             )
     return ""
 
