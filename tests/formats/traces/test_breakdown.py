@@ -127,10 +127,10 @@ def in_kineto(path):
 
 
 def real(*patterns):
-    """Large JAX profiles take seconds each, and so wait for a longer run."""
+    """Large traces take a second or more each, and so wait for a longer run."""
     found = [path for pattern in patterns for path in sorted(SHARED.glob(pattern))]
     if "LHSIM_EXAMPLES" not in os.environ:
-        found = [p for p in found if ".json" in p.name or p.stat().st_size < 60_000]
+        found = [p for p in found if p.stat().st_size < (800_000 if ".json" in p.name else 40_000)]
     return [str(path.relative_to(SHARED)) for path in found] or patterns[:1]
 
 
