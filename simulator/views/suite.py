@@ -36,7 +36,8 @@ class SuiteView:
             table, *likely = tables_of(block)
             figures = replace(table, title="", caption="")
             sections.append(Section(f"Run under {block[0].truth}", [_dots(block)]))
-            sections.append(Section("In figures", [figures, *likely]))
+            sections.append(Section("In figures", [figures]))
+            sections += [Section(each.title, [replace(each, title="")]) for each in likely]
         said = findings(blocks[0])
         return Page(title(blocks[0]), _HOW_COMPARED, said, sections, (), self.suite.warnings)
 
