@@ -13,9 +13,9 @@ import numpy as np
 from simulator.accuracy.validation.training_summary import Outcome, grouped, plans_by_job
 from simulator.workloads.training.figures import (
     beyond_measured,
-    range_class_of,
     error_ratios,
     kind_of,
+    range_class_of,
     techniques,
     traits,
 )
