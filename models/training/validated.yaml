@@ -2,34 +2,40 @@
 # and the range of the runs that they were found on.
 version: 1
 classes:
-  dense, short: {rows: 1, measured_over_predicted: [0.85, 1.15]}
   dense, 16-bit:
-    rows: 168
+    rows: 355
     measured_over_predicted:
-    - 0.941
-    - 1.144
+    - 0.93
+    - 1.082
   dense, FP8:
     rows: 71
     measured_over_predicted:
-    - 0.878
-    - 1.105
+    - 0.911
+    - 1.213
+  dense, short:
+    rows: 486
+    measured_over_predicted:
+    - 0.827
+    - 1.086
   mixture of experts:
     rows: 105
     measured_over_predicted:
-    - 0.812
-    - 1.64
+    - 0.804
+    - 1.514
+ratio_of_plans: 1.099
+widening_outside: 1.78
 ranges:
   GPUs:
-  - 4
+  - 1
   - 16384
   sequence length:
   - 1024
   - 262144
   hidden size:
-  - 2048
+  - 1024
   - 25600
   tokens in a micro-batch:
-  - 2048
+  - 1024
   - 131072
   tp:
   - 1
@@ -53,6 +59,7 @@ gpus:
 - h200
 kinds:
 - dense generic
+- dense hugging-face
 - dense megatron
 - dense megatron-deepspeed
 - dense pax
@@ -61,6 +68,10 @@ kinds:
 - mixture-of-experts megatron
 - mixture-of-experts torch
 - mixture-of-experts xla
-techniques: [bf16, fp16, fp8]
-widening_outside: 1.5
-ratio_of_plans: 1.07
+techniques:
+- Muon
+- bf16
+- fp16
+- fp8
+- fp8-block
+- mxfp8
