@@ -1,6 +1,6 @@
 """Times by op name, from a user's profile."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -29,19 +29,21 @@ class Profile(Spec):
         if self.file is None:
             raise InputError("`profile` needs a file, as in {name: profile, file: step.pbtxt}.")
         name = Path(self.file).name
-        times = OpTimes(read_op_times(self.file, graph), f"as in {name}")
+        times_us, notes = read_op_times(self.file, graph)
+        times = OpTimes(times_us, f"as in {name}")
         if any(op.does_work and times.price(op, cluster) for op in graph.ops()):
-            return times, ()
+            return times, tuple(f"{name}: {note}" for note in notes)
         return times, (f"{name} names no op of this graph. Was it made for another compile?",)
 
 
-def read_op_times(file: str, graph: Graph) -> Mapping[str, float]:
-    """One run's µs by op name, from a profile of JAX's or one of XLA's."""
+def read_op_times(file: str, graph: Graph) -> tuple[Mapping[str, float], Sequence[str]]:
+    """One run's µs by op name, from a profile of JAX's or one of XLA's, and the reader's notes."""
     if is_jax_profile(Path(file)):
         from simulator.formats.traces.jax_profile import read_jax_profile
 
-        return read_jax_profile(file).op_times(graph)
-    return read_pgle(file, graph.fingerprint)
+        profile = read_jax_profile(file)
+        return profile.op_times(graph), profile.notes
+    return read_pgle(file, graph.fingerprint), ()
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,8 @@ class Table:
         aside = {_standing_for(name, self.columns) for name in known}
         unread = [name for name, at in self.columns.items() if at not in read and name not in aside]
         notes = [f"Columns not read: {some_of(unread, _MOST_NAMED)}."] * bool(unread)
-        shouted = (self.headers[at] for at in sorted(read) if self.headers[at].isupper())
+        used = (self.headers[at] for name, at in self.columns.items() if name not in unread)
+        shouted = filter(str.isupper, used)
         return notes + [f'"{each}" is taken to be in bits.' for each in shouted if "BPS" in each]
 
     @property

@@ -57,3 +57,24 @@ def test_a_step_time_is_read_in_its_unit_and_other_columns_are_named(tmp_path):
     assert result.json["rows"][0]["measured"] == pytest.approx(16.268)
     (unread,) = [each for each in result.json["warnings"] if "not read" in each]
     assert ("wandb_run" in unread, "step_time" in unread) == (True, False)
+
+
+def test_a_training_runs_nic_is_read_in_its_unit(tmp_path):
+    def predicted(header, cell):
+        table = changed(tmp_path, STEP_IN_MS, "nic_gbps", header)
+        result = lhsim(
+            "validate", changed(tmp_path, table, ",64,8,,,", f",64,8,,{cell},"), "--json"
+        )
+        assert "not read" not in " ".join(result.json["warnings"])
+        return result.json["rows"][0]["predicted"]
+
+    assert predicted("NIC (GB/s)", 5) == predicted("nic_gbps", 40) > predicted("nic_GBps", 40)
+
+
+def test_a_table_of_op_times_is_read_in_its_unit(tmp_path):
+    (table := tmp_path / "ops.csv").write_text("hlo_op,time_ms,calls\nup,1.5,8\n")
+    result = lhsim("validate", table, "--graph", "fsdp_layer", "--json").json
+    assert (result["rows"][0]["measured"], result["warnings"][0]) == (
+        1500,
+        "Columns not read: calls.",
+    )

@@ -46,7 +46,8 @@ def validate_profile(
     if graph.measured_on is not None:
         problem = "this is a trace, whose ops have their times. Give --graph the compiled module."
         raise InputError(problem, graph.source or None)
-    times = OpTimes(read_op_times(str(profile), graph), "")
+    times_us, notes = read_op_times(str(profile), graph)
+    times = OpTimes(times_us, "")
     prices = stages.prices(graph, cluster, scenario.settings.truth)
     runs: Counter[str] = Counter()
     for program in graph.programs:
@@ -64,7 +65,7 @@ def validate_profile(
         problem = f"this profile names no op of {graph.name}. Dump and profile the same compile."
         raise InputError(f"{problem} {held}".strip(), profile)
     rows.sort(key=lambda row: -abs(_predicted_us([row]) - _measured_us([row])))
-    warnings = [*graph.notes, *prices.notes]
+    warnings = [*notes, *graph.notes, *prices.notes]
     if lacking_us:
         share = sum(lacking_us) / (sum(lacking_us) + _predicted_us(rows) or 1.0)
         warnings.append(

@@ -148,10 +148,8 @@ def validate_training(
     if len(skipped) > _MOST_NAMED:
         warnings.append(f"{len(skipped):,} rows were not predicted in all. --json lists them.")
     known = {*COLUMNS, *_LABELS, *_TIME_COLUMNS, *_MEMORY_COLUMNS}
-    if unread := [name for name in read_table(path or BUNDLED_RUNS).columns if name not in known]:
-        warnings.append(
-            f"Columns not read: {some_of(unread)}. docs/training.md lists those that are."
-        )
+    notes = read_table(path or BUNDLED_RUNS).unread_notes(*known)
+    warnings += [f"{note} docs/training.md lists the columns." for note in notes]
     warnings += _defaults_taken(runs)
     if outside := [run.id for run in runs if any(outside_validation(run.job()))]:
         warnings.append(

@@ -61,6 +61,8 @@ class JaxProfile:
     device: Device
     # Of an .xplane.pb. They are read only for a replay.
     host_planes: Sequence[Message] | None = field(default=None, repr=False)
+    # What there is to say of a table's columns.
+    notes: Sequence[str] = ()
 
     def op_times(self, graph: Graph | None = None) -> dict[str, float]:
         """The median µs of one run of each op, in that graph's module or else the longest.
@@ -123,8 +125,9 @@ class JaxProfile:
             "to cost too little. For what-ifs, run its module with `--set truth=PROFILE`."
         )
         # A profile is of one host, and does not say how many others there were.
+        notes = [note, *self.notes]
         return Recording(
-            activities, device=self.device, steps=steps, notes=[note], gpus_seen=len(self.gpus)
+            activities, device=self.device, steps=steps, notes=notes, gpus_seen=len(self.gpus)
         )
 
 
@@ -183,7 +186,8 @@ def read_jax_profile(path: PathLike) -> JaxProfile:
 
 def _read_table(path: PathLike) -> JaxProfile:
     events = []
-    for row in read_table(path, required=("hlo_op", "time_us")).rows:
+    table = read_table(path, required=("hlo_op", "time_us"))
+    for row in table.rows:
         name, time_us = row.text("hlo_op"), row.number("time_us")
         if not name or time_us < 0:
             raise row.error("", "each row needs an hlo_op, and a time_us of 0 or more.")
@@ -191,7 +195,7 @@ def _read_table(path: PathLike) -> JaxProfile:
         start_us, step = row.optional_number("start_us"), row.optional_integer("step")
         events.append(Event(name, "", stream, start_us, time_us, step=step))
     events.sort(key=lambda each: (each.step or 0, each.start_us or 0.0))
-    return JaxProfile([events], Device())
+    return JaxProfile([events], Device(), notes=table.unread_notes())
 
 
 def _events(plane: Message) -> list[Event]:
