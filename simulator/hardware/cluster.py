@@ -126,9 +126,16 @@ class Cluster(Spec):
         return f"{self.nodes} × {self.gpus_per_node} {self.gpu.name}"
 
 
+def names_gpu(given: Any) -> bool:
+    """False for nothing, and for keys that only change a data sheet."""
+    if isinstance(given, dict):
+        return bool(given.get("name")) or given.keys() >= _WHOLE_SHEET
+    return given is not None
+
+
 def with_gpu_named(given: Any, usual: Any) -> Any:
     """Keys of a data sheet that name no GPU change the `usual` one."""
-    if not isinstance(given, dict) or given.get("name") or given.keys() >= _WHOLE_SHEET:
+    if given is None or names_gpu(given):
         return usual if given is None else given
     sheet = usual.model_dump(by_alias=True) if isinstance(usual, Gpu) else usual
     changes = {key: value for key, value in given.items() if value is not None}

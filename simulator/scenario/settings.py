@@ -11,7 +11,7 @@ from simulator.costs.registry import CostModelLike, CostModelRef, EstimatorRef
 from simulator.execution.settings import ExecutionSettings
 from simulator.formats.xla_release import ReleaseName
 from simulator.graph import Graph
-from simulator.hardware.cluster import Cluster
+from simulator.hardware.cluster import Cluster, names_gpu
 from simulator.scheduling.settings import SchedulerSettings
 from simulator.workloads.parse import parse_workload
 from simulator.workloads.what_if import WhatIf
@@ -25,9 +25,9 @@ def _cluster_keys(data: Any) -> dict[str, Any]:
     if isinstance(data, str):
         raise InputError(f"a cluster takes keys, as in `cluster: {{gpu: {data[:40]}, nodes: 2}}`.")
     gpu = parse_spec(Cluster, Document(data)).gpu
-    if isinstance(data.get("gpu"), dict) and not data["gpu"].get("name"):
+    if not names_gpu(data.get("gpu")):
         # They may be changes to a trace's own GPU.
-        gpu = data["gpu"]
+        gpu = data.get("gpu")
     return {key: gpu if key == "gpu" else each for key, each in data.items() if each is not None}
 
 

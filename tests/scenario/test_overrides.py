@@ -68,6 +68,17 @@ def test_a_gpus_key_changes_the_gpu_that_a_trace_ran_on():
     assert (gpu.name, gpu.memory_bytes) == ("a100-sxm-40", 20 << 30)
 
 
+def test_a_gpus_key_changes_the_gpu_that_a_file_of_times_names(tmp_path):
+    (table := tmp_path / "t.csv").write_text(
+        "gpu,collective,ranks,bytes,time_us\nb200,all-reduce,8,64,20"
+    )
+    flags = "--set=cluster.gpu.sms=100", "--json"
+    assert lhsim("calibrate", table, *flags).json["gpu"] == "b200"
+    assert lhsim("validate", table, *flags).json["rows"][0]["id"].startswith("b200")
+    table.write_text("gpu,batch_size,seq_len,pad_percentage,hf_time,bt_time\nl40s,8,64,0,11,6")
+    assert lhsim("validate", table, *flags).json["rows"][0]["id"].startswith("l40s")
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

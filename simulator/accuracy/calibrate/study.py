@@ -17,7 +17,7 @@ from simulator.base.text import counted
 from simulator.costs.hardware import Hardware
 from simulator.formats.measurements.reader import read_measurements
 from simulator.formats.measurements.records import Answers, Measurements
-from simulator.hardware.cluster import Cluster
+from simulator.hardware.cluster import Cluster, names_gpu, with_gpu_named
 from simulator.hardware.gpu import Gpu, gpu_names, is_bundled_gpu
 from simulator.scenario.overrides import Overrides, apply_overrides
 
@@ -88,18 +88,18 @@ def _gpu(
     rows = Counter(name for name, _, _ in named)
     known = {name: _bundled(name) for name in rows}
     plain = {name: gpu.name if gpu else name for name, gpu in known.items()}
-    gpu = Cluster(**stated).gpu
-    if "gpu" not in stated and not rows:
+    gpu, is_stated = Cluster(**stated).gpu, names_gpu(stated.get("gpu"))
+    if not is_stated and not rows:
         warnings.append(
             f"No file names its GPU, so {gpu.name} is assumed. Use --set cluster.gpu=NAME."
         )
-    elif "gpu" not in stated and gpu.name not in plain.values():
+    elif not is_stated and gpu.name not in plain.values():
         name = rows.most_common(1)[0][0]
         if (found := known[name]) is None:
             advice = "Which is it? Give --set cluster.gpu=NAME, or a file with its data sheet."
             _, file, line = next(each for each in named if each[0] == name)
             raise InputError(unknown("GPU", name[:60], gpu_names(), advice), file, line)
-        gpu = found
+        gpu = Cluster(gpu=with_gpu_named(stated.get("gpu"), found)).gpu
     if len(set(plain.values())) <= 1:
         return gpu, {"", *rows}
     own = {name for name in rows if plain[name] in (gpu.name, gpu.device_name)}

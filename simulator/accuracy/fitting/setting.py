@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, get_args
 from simulator.base.errors import InputError
 from simulator.formats.measurements.records import CollectiveTime
 from simulator.graph import Collective, Groups
-from simulator.hardware.cluster import Cluster, Transport
+from simulator.hardware.cluster import Cluster, Transport, names_gpu, with_gpu_named
 from simulator.hardware.gpu import is_bundled_gpu, sheet_named
 
 _RACK_GPUS = 72
@@ -43,8 +43,9 @@ class Settings:
 
     def _build(self, time: CollectiveTime) -> Setting:
         stated = self._stated
-        whole = Cluster(**{"gpu": sheet_named(time.gpu) or time.gpu or None} | stated)
-        is_known = is_bundled_gpu(time.gpu) or "gpu" in stated
+        named = sheet_named(time.gpu) or time.gpu or None
+        whole = Cluster(**stated | {"gpu": with_gpu_named(stated.get("gpu"), named)})
+        is_known = is_bundled_gpu(time.gpu) or names_gpu(stated.get("gpu"))
         assumed = [] if is_known else [f"gpu: {whole.gpu.name}"]
         nodes = time.nodes or math.ceil(time.ranks / whole.gpus_per_node)
         if not time.nodes and nodes > 1 and "gpus_per_node" not in stated:

@@ -21,7 +21,7 @@ from simulator.costs.hardware import Hardware
 from simulator.costs.hardware.software.inference import Pytorch, constants, overhead
 from simulator.costs.hardware.software.overhead import InSoftware
 from simulator.formats.bettertransformer import EncoderTable, EncoderTime, read_encoder_table
-from simulator.hardware.cluster import Cluster
+from simulator.hardware.cluster import Cluster, names_gpu, with_gpu_named
 from simulator.hardware.gpu import Gpu
 from simulator.reports.tables import Table, percent
 from simulator.scenario.overrides import Overrides, apply_overrides
@@ -132,7 +132,7 @@ def _usual(
     gpu, notes = _named_gpu(table.title) or _named_gpu(path.stem), []
     if not all(row.unit for row in table.rows):
         notes.append(f"{path.name} has no `unit` column; by their size, its times are in {unit}.")
-    if not (gpu or "gpu" in given["cluster"] or all(row.gpu for row in table.rows)):
+    if not (gpu or names_gpu(given["cluster"].get("gpu")) or all(row.gpu for row in table.rows)):
         notes.append(
             f"{path.name} names no GPU, so it is taken as a {_USUAL_GPU}, as in Optimum's own "
             "tables. Add a `gpu` column, or --set cluster.gpu=NAME."
@@ -162,7 +162,8 @@ def _trial(row: EncoderTime, usual: dict[str, str], given: dict[str, Any]) -> Tr
     unit = row.unit.lower().replace("µ", "u") or usual["unit"]
     if unit not in _UNITS_US:
         raise InputError(unknown("unit", row.unit, _UNITS_US), key=("unit",))
-    cluster = Cluster(**{"gpu": row.gpu or usual["gpu"]} | given["cluster"] | {"gpus_per_node": 1})
+    gpu = with_gpu_named(given["cluster"].get("gpu"), row.gpu or usual["gpu"])
+    cluster = Cluster(**given["cluster"] | {"gpu": gpu, "gpus_per_node": 1})
     keys = {
         "model": (row.model or usual["model"]).removesuffix("-uncased").removesuffix("-cased"),
         "seq_len": row.seq_len,

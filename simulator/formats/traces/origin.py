@@ -7,7 +7,7 @@ from typing import Any
 from simulator.base.errors import InputError
 from simulator.base.text import counted
 from simulator.formats.traces.recording import Device
-from simulator.hardware.cluster import Cluster
+from simulator.hardware.cluster import Cluster, names_gpu, with_gpu_named
 from simulator.hardware.gpu import Gpu, gpu_names, is_bundled_gpu
 
 _ADVICE = "`workload.measured_on` takes the keys of `cluster` to say otherwise."
@@ -18,11 +18,12 @@ def measured_on(
 ) -> tuple[dict[str, Any], list[str]]:
     """A cluster's keys, and what had to be assumed. The trace needs at least `least` GPUs."""
     keys, assumed = dict(given), []
-    if "gpu" not in keys:
-        keys["gpu"], is_sure = _gpu(device)
+    if not names_gpu(keys.get("gpu")):
+        seen, is_sure = _gpu(device)
+        keys["gpu"] = with_gpu_named(keys.get("gpu"), seen)
         if not is_sure:
             known = f"has no data sheet for {device.name}" if device.name else "cannot tell the GPU"
-            assumed.append(f"lhsim {known}, so {keys['gpu']} stands in for it.")
+            assumed.append(f"lhsim {known}, so {seen} stands in for it.")
     try:
         usual = Cluster(**keys)
     except InputError as error:
