@@ -13,7 +13,7 @@ from pathlib import Path
 
 from simulator.base import limits
 from simulator.reports.trace import MAX_EVENTS
-from simulator.studies.export_chakra import MAX_NODES
+from simulator.studies.export_chakra import MAX_RANK_NODES
 from simulator.studies.sweep.grid import MAX_POINTS
 from simulator.workloads.training.checks import MAX_PASSES
 from tests.formats.traces.cuda import Cuda
@@ -109,7 +109,7 @@ LIMITS = {
         lambda count: ["run", loop(count), "--set=execution.jitter=0.1"],
     ),
     "written-events": (MAX_EVENTS, lambda count: ["run", loop(count), "--trace=out.json"]),
-    "chakra-nodes": (MAX_NODES, lambda count: ["export-chakra", loop(count), "--out=out"]),
+    "chakra-nodes": (MAX_RANK_NODES, lambda count: ["export-chakra", loop(count), "--out=out"]),
     "sweep-points": (MAX_POINTS, points),
 }
 # In a process of its own, since a child starts with its parent's peak.

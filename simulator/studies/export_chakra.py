@@ -38,6 +38,8 @@ from simulator.scenario.scenario import Target, load_scenario
 from simulator.scenario.stages import Stages
 
 MAX_NODES = 20_000_000
+# One rank's are all in memory at once.
+MAX_RANK_NODES = 5_000_000
 # ASTRA-sim cuts a collective into `preferred-dataset-splits` chunks, and never ends if they come
 # out empty. It enlarges a small one itself, unless that is an all-gather.
 _LEAST_SHARD_BYTES = 1024
@@ -114,15 +116,20 @@ def _prepared(prefix: PathLike) -> str:
 
 def _check_size(graph: Graph) -> None:
     working = {name: sum(op.does_work for op in c.ops) for name, c in graph.computations.items()}
-    count = sum(
-        len(program.ranks) * runs * working[name]
+    each = [
+        sum(runs * working[name] for name, runs in graph.executions(program).items())
         for program in graph.programs
-        for name, runs in graph.executions(program).items()
-    )
+    ]
+    count = sum(len(p.ranks) * nodes for p, nodes in zip(graph.programs, each, strict=True))
     if count > MAX_NODES:
         raise InputError(
             f"Chakra has no loops and a file for each rank, so this step would take {count:,} "
             f"nodes, over the limit of {MAX_NODES:,}. Use fewer GPUs, layers or microbatches."
+        )
+    if max(each) > MAX_RANK_NODES:
+        raise InputError(
+            f"Chakra has no loops, so one rank would take {max(each):,} nodes, over the limit of "
+            f"{MAX_RANK_NODES:,}. Use fewer layers or microbatches."
         )
 
 

@@ -9,6 +9,7 @@ from simulator.formats.traces.chakra_nodes import NodeType, decode_nodes
 from simulator.graph import Kernel, Kind
 from simulator.graph.builder import GraphBuilder
 from simulator.studies.export_chakra import export_chakra
+from tests.cli.helpers import lhsim
 from tests.formats.traces.cuda import Cuda, ddp
 from tests.shared import CASES
 
@@ -128,3 +129,10 @@ def test_each_collective_of_a_group_is_exported(tmp_path):
     export_chakra(CASES / "hlo-collective-group/collectives_group.hlo", tmp_path / "g")
     groups = json.loads((tmp_path / "g.comm_groups.json").read_text())
     assert sorted(map(len, groups.values())) == [2] * 8 + [8] * 2
+
+
+def test_more_nodes_than_one_rank_can_hold_in_memory_are_refused(tmp_path):
+    loop = "ops: [{name: all, loop: body, trips: 6000000}]"
+    body = "computations: {body: [{name: k, kernel: {size: 1 MiB}}]}"
+    (path := tmp_path / "g.yaml").write_text(f"gpus: 1\n{loop}\n{body}\n")
+    assert "one rank would take" in lhsim("export-chakra", path, "--out", tmp_path).refusal
