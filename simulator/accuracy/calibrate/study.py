@@ -25,8 +25,6 @@ from simulator.scenario.overrides import Overrides, apply_overrides
 _SUSPECT = 20.0
 # The S-curve has as many constants.
 _FEWEST_SIZES = 4
-# From here the NICs' rate sets the time, and not their latency.
-_LARGE_BYTES = 256 << 20
 
 
 def calibrate(
@@ -117,11 +115,6 @@ def _as_written(gpu: Gpu) -> Any:
     return gpu.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-def _beats_its_nics(row: Timed, point: Point) -> bool:
-    is_large = row.time.size_bytes >= _LARGE_BYTES and not row.time.rooted
-    return row.is_across and is_large and point.measured_us < point.bundled_us / 2
-
-
 def _doubts(rows: Sequence[Timed], keys: Mapping[str, Any], points: Sequence[Point]) -> list[str]:
     doubts = []
     if "nic_bandwidth_per_gpu" in keys:
@@ -129,11 +122,6 @@ def _doubts(rows: Sequence[Timed], keys: Mapping[str, Any], points: Sequence[Poi
             f"The NICs are not stated, so the file holds the {keys['nic_bandwidth_per_gpu']} a GPU "
             "that the times imply. To vary NICs later, calibrate with --set "
             "cluster.nics_per_node=N --set 'cluster.nic_bandwidth=400 Gb/s'."
-        )
-    elif any(_beats_its_nics(row, point) for row, point in zip(rows, points, strict=False)):
-        doubts.append(
-            "Large messages cross nodes far faster than the stated NICs allow. Check their number, "
-            "and whether their rate is in bits or in bytes."
         )
     assumed = {what for row in rows for what in row.setting.assumed if what.startswith("gpus_per")}
     doubts += [f"The nodes are not stated, so cluster.{what} is assumed." for what in assumed]
