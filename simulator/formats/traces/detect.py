@@ -10,7 +10,7 @@ from simulator.base.files import as_text
 _HEAD_BYTES = 1 << 16
 _JSON_KEYS = re.compile(r'"(traceEvents|deviceProperties|schemaVersion)"\s*:|"ph"\s*:\s*"')
 _EXECUTION_TRACE = re.compile(r'"schema"\s*:\s*"\d|"nodes"\s*:\s*\[\s*\{')
-_OP_TIMES = re.compile(r"(?im)^(?=.{0,400}hlo.?op).{0,400}time.{0,2}[uµ]s")
+_OP_TIMES = re.compile(r"(?im)^(?=.{0,400}hlo.?op).{0,400}time.{0,2}[numµμ]?s")
 
 
 class Format(Enum):
