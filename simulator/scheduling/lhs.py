@@ -15,19 +15,21 @@ from dataclasses import replace
 from simulator.formats.xla_release import load_release, release_of
 from simulator.graph import Computation, Graph, Kind, Stage
 from simulator.graph.buffers import buffers_of
+from simulator.scheduling.as_given import as_given
 from simulator.scheduling.dependencies import predecessors
 from simulator.scheduling.list_scheduler.fences import fences
 from simulator.scheduling.list_scheduler.nodes import Nodes
 from simulator.scheduling.list_scheduler.pressure import Pressure, inheritances
 from simulator.scheduling.list_scheduler.state import State
 from simulator.scheduling.list_scheduler.walk import Walk, Walked
-from simulator.scheduling.memory import io_bytes
+from simulator.scheduling.memory import io_bytes, peak_memory
 from simulator.scheduling.problem import Problem
 from simulator.scheduling.resources import Slots, busiest, slot_limits
 from simulator.scheduling.schedule import Schedule
 from simulator.scheduling.stages import pinned_computations
 
 _USABLE_MEMORY_PERCENT = 80
+_ROOM_BYTES = 1 << 50
 # Under these, every edge that leaves some starts carries the transfer time.
 _S_CURVE_ESTIMATORS = frozenset({"xla", "xla-before-a2a", "xla-timeline", "s-curve"})
 
@@ -88,8 +90,17 @@ def memory_limit_bytes(problem: Problem) -> int:
     settings = problem.settings
     if settings.memory_limit_bytes is not None:
         return settings.memory_limit_bytes
+    if _does_not_fit(problem):
+        return _ROOM_BYTES
     usable_bytes = problem.cluster.gpu.memory_bytes * _USABLE_MEMORY_PERCENT // 100
     return max(usable_bytes - _most_io_bytes(problem.graph), 0) * settings.memory_slop // 100
+
+
+def _does_not_fit(problem: Problem) -> bool:
+    """Of a generated step, as written. It cannot run, so its time is that on a GPU with room."""
+    if not problem.graph.software.stack:
+        return False
+    return peak_memory(as_given(problem)).total_bytes > problem.cluster.gpu.memory_bytes
 
 
 def _fences(graph: Graph, name: str, limit_bytes: int) -> Iterable[tuple[int, int]]:

@@ -246,8 +246,11 @@ class RowReader:
 
 
 def _least_that_fits(workload: dict[str, Any], cluster: Cluster) -> str:
-    try:
-        needed = Training.model_validate(workload).memory_bound_bytes(cluster)
-    except (ValueError, InputError):
-        return "none"  # The run reports the fault.
-    return "none" if needed <= _USABLE_MEMORY * cluster.gpu.memory_bytes else "full"
+    for policy in ("none", "selective"):
+        try:
+            job = Training.model_validate(workload | {"recompute": policy})
+            if job.memory_bound_bytes(cluster) <= _USABLE_MEMORY * cluster.gpu.memory_bytes:
+                return policy
+        except (ValueError, InputError):
+            return "none"  # The run reports the fault.
+    return "full"

@@ -152,3 +152,13 @@ def test_a_range_widens_outside_what_was_measured():
 
     unknown = {"gpu": {"name": "h100-sxm", "arch": "gfx942"}, "gpus_per_node": 1}
     assert width() < width(seq_len=64) < width(seq_len=64, cluster=unknown)
+
+
+def test_a_step_that_does_not_fit_takes_its_time_on_a_gpu_with_room():
+    def on(memory):
+        return run({"gpu": {"name": "h100-sxm", "memory": memory}}, **keys)
+
+    keys = {"framework": "xla", "parallel": {"fsdp": 8}}
+    cramped, roomy = on("2 GiB"), on("500 GiB")
+    assert roomy.fits and not cramped.fits
+    assert cramped.step_time_us == roomy.step_time_us
