@@ -71,20 +71,24 @@ class Result(InNotebook):
         return self.timeline.step_time_us
 
     @cached_property
-    def range_basis(self) -> ranges.Basis:
+    def basis(self) -> ranges.Basis:
         return ranges.basis_of(self.scenario.settings, self.timeline, self.figures)
+
+    @property
+    def range_basis(self) -> dict[str, Any]:
+        return self.basis.to_dict()
 
     @property
     def step_time_range_us(self) -> list[float] | None:
         """Where 80% of measured steps should lie. None where no measured error applies."""
         stated = (figure.value for figure in self.figures if figure.key == ranges.STEP_KEY)
-        found = self.range_basis.around(self.step_time_us)
+        found = self.basis.around(self.step_time_us)
         return list(next(stated, found)) if found else None
 
     def gain_range_over(self, before: "Result", is_order: bool = True) -> ranges.Range | None:
         """Of `before`'s step ÷ this one − 1."""
         gain = before.step_time_us / self.step_time_us - 1 if self.step_time_us else 0.0
-        return ranges.gain_range(gain, before.range_basis, self.range_basis, is_order)
+        return ranges.gain_range(gain, before.basis, self.basis, is_order)
 
     @property
     def estimator_step_time_us(self) -> float:
@@ -189,7 +193,7 @@ class Result(InNotebook):
     @cached_property
     def figures_with_ranges(self) -> list[Figure]:
         """The step's range, then the workload's figures. A server's highest rate has one too."""
-        times_us, note = self.step_time_range_us, self.range_basis.note
+        times_us, note = self.step_time_range_us, self.basis.note
         text = f"{ranges.times_text(times_us)}; {note}" if times_us else f"no range; {note}"
         found = [Figure(ranges.STEP_KEY, times_us, ranges.LABEL, text)]
         for figure in self.figures:
@@ -198,12 +202,12 @@ class Result(InNotebook):
                 continue
             found.append(figure)
             if figure.key == "max_tokens_per_s_per_gpu":
-                factors = self.range_basis.around(1.0)
+                factors = self.basis.around(1.0)
                 rates = factors and [figure.value / factor for factor in reversed(factors)]
                 label = "likely highest output" if rates and figure.value else ""
                 text = "{:,.0f} to {:,.0f}; output tokens a second a GPU".format(*rates or (0, 0))
                 found.append(Figure(f"{figure.key}_range", rates, label, text))
-        return [*found, Figure("range_basis", self.range_basis.to_dict(), "", "")]
+        return [*found, Figure("range_basis", self.range_basis, "", "")]
 
     @property
     def title(self) -> str:

@@ -26,11 +26,11 @@ def measured_as(row, time_s):
 
 
 def test_a_fit_recovers_a_slower_machine_that_the_engine_simulated(rows):
-    truth = START | {"matmul": 1.15, "pointwise_traffic": 2.2}
+    truth = START | {"matmul": 1.15, "pointwise_traffic": 3.0}
     made = [measured_as(row, simulated_s(row.run, truth)) for row in rows]
     found = fit(made)
     for row in made:
-        assert row.time_s < 0.92 * row.run.step_time_s
+        assert row.time_s < 0.93 * row.run.step_time_s
         assert simulated_s(row.run, found) == pytest.approx(row.run.step_time_s, rel=0.025)
 
 

@@ -176,5 +176,5 @@ def finding(rows: Sequence[Result]) -> str:
     elif len(scheduled) > 1:
         sentences.append(f"No estimator schedules better than {first.estimator}.")
     if not best.step_time_range_us:
-        sentences.append(f"There are no ranges: {best.range_basis.note}.")
+        sentences.append(f"There are no ranges: {best.basis.note}.")
     return " ".join([*sentences, f"{percent(best.guessed_share)} of the work rests on a guess."])

@@ -147,7 +147,7 @@ def findings(block: Sequence[Gains]) -> list[str]:
             inside = ", which is inside the simulator's error" * bool(is_inside_error(gains))
             found.append(f"That mean is likely {gains_text(gains)}{inside}.")
     if without := next((row for row in first.rows if not row.step_time_range_us), None):
-        found.append(f"Where there is no range, {without.range_basis.note}.")
+        found.append(f"Where there is no range, {without.basis.note}.")
     share, name = max(zip((row.guessed_share for row in first.rows), first.modules, strict=True))
     if share >= _LEAST_LOSS:
         found.append(f"Up to {percent(share)} of the work rests on a guess, in {name}.")

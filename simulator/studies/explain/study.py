@@ -93,7 +93,7 @@ class Explanation(InNotebook):
         ]
         if gains:
             found.append(f"Taken one at a time, {text.listed(gains)}.")
-        times_us, note = self.result.step_time_range_us, self.result.range_basis.note
+        times_us, note = self.result.step_time_range_us, self.result.basis.note
         likely = f"On real GPUs the step likely takes {times_text(times_us)}: the {note}."
         return [*found, likely if times_us else f"The step has no range: {note}."]
 

@@ -117,7 +117,7 @@ class Tuning(InNotebook):
         inside = " That is inside the simulator's error: time it before you rely on it."
         found = f"Simulated, the step goes from {before} to {after}: {self.gain:+.1%}"
         if not (gains := self.gain_range):
-            return f"{found}. It has no range: {self.best.range_basis.note}."
+            return f"{found}. It has no range: {self.best.basis.note}."
         return (
             f"{found} ({gains_text(gains)})."
             + inside * bool(self.baseline.fits and is_inside_error(gains))

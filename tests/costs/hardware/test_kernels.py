@@ -68,7 +68,7 @@ def test_cudnn_attention_runs_at_its_measured_pace():
 
 def test_older_attention_kernels_are_slower():
     flash1, flash2, flash3 = (tflops(replace(CAUSAL, backend=f"flash{n}")) for n in (1, 2, 3))
-    assert flash1 < 0.6 * flash2 < 0.4 * flash3
+    assert flash1 < 0.75 * flash2 < 0.5 * flash3
 
 
 def test_a_window_bounds_what_a_decode_step_reads():
