@@ -56,7 +56,7 @@ def _remarks(scenario: Scenario, timeline: Timeline) -> Iterator[str]:
     share = timeline.totals.host_us / (timeline.step_time_us or 1.0)
     if share >= _HOST_BOUND_SHARE and getattr(settings.workload, "mode", "") == "train":
         yield (
-            f"{share:.0%} of the step waits for Python to launch ops. Few measured runs check that "
-            "time, and it differs between hosts. CUDA graphs remove most of it: to see their "
-            "effect, add `--set truth.host_efficiency=10`."
+            f"{share:.0%} of the step waits for Python, in the trainer's loop and to launch ops. "
+            "Few measured runs check that time, and it differs between hosts. To see the step "
+            "without the launches, add `--set workload.cuda_graphs=true`."
         )

@@ -147,17 +147,20 @@ def basis_of(settings: Settings, timeline: Timeline, figures: Sequence[Figure] =
 
 def _training(settings: Settings, timeline: Timeline, figures: Sequence[Figure]) -> Basis:
     """The workload states its own range. A graph file does not tell which class of job it is."""
-    from simulator.workloads.training.figures import ratio_error, widest_error
+    from simulator.workloads.training.figures import class_of, ratio_error, widest_error
     from simulator.workloads.training.workload import Training
 
-    low, high = widest_error()
+    low, high = widest_error(timeline.cluster.gpu)
     for figure in figures:
         if figure.key == STEP_KEY and figure.value:
             low, high = (end_us / (timeline.step_time_us or 1.0) for end_us in figure.value)
     ratio = math.sqrt(low / high), math.sqrt(high / low)
+    name = "training steps"
     if isinstance(settings.workload, Training):
-        ratio = ratio_error(settings.workload.job(timeline.cluster))
-    parts = (Part("training steps", 1.0, low, high),)
+        job = settings.workload.job(timeline.cluster)
+        # Two steps err alike only under one name.
+        ratio, name = ratio_error(job), f"{name} under {job.framework.name} ({class_of(job)})"
+    parts = (Part(name, 1.0, low, high),)
     return Basis(_note(parts), timeline.cluster.gpu.name, parts, ratio)
 
 

@@ -214,3 +214,30 @@ def test_errors_are_summed_up_by_source_by_range_and_by_plan(tmp_path):
     assert found["mean_error_over_sources"] == pytest.approx(((1 - fast / 2 / slow) / 2 + 0.01) / 2)
     assert found["in_range"] == pytest.approx(2 / 3)
     assert found["first_choice_over_best"]["median"] == pytest.approx(1.0)
+
+
+@pytest.mark.parametrize(
+    ("column", "key", "value"),
+    [
+        ("zero_stage", "workload.zero_stage", 2),
+        ("framework", "workload.framework", "megatron"),
+        ("year", "workload.software_year", 2023),
+    ],
+)
+def test_empty_cells_are_filled_alike_wherever_a_key_is_given(tmp_path, column, key, value):
+    row = {"layers": 32, "hidden": 4096, "ffn": 14336, "gpu": "h100-sxm", "seq_len": 2048}
+    row |= {"global_batch": 8, "nodes": 1, "framework": "hugging-face", column: "", "set": ""}
+    in_column, in_set = runs_of(tmp_path, [row | {column: value}, row | {"set": f"{key}={value}"}])
+    (by_flag,) = read_runs(table(tmp_path, [row]), {key: value})[0]
+    assert in_column.job() == in_set.job() == by_flag.job()
+    assert in_column.defaults == in_set.defaults == by_flag.defaults
+
+
+@pytest.mark.parametrize(
+    "cell", ["workload.model=no.json", "cluster.gpu=no.yaml", "truth=no.yaml", "workload=suite"]
+)
+def test_a_set_cell_that_names_a_bad_file_stops_only_its_row(tmp_path, cell):
+    (row,) = bundled("nemo-04")
+    found = validate_training(table(tmp_path, [row | {"id": "a", "set": cell}, row]))
+    assert [each.id for each in found.rows] == ["nemo-04"]
+    assert [each["id"] for each in found.extra["not_predicted"]] == ["a"]

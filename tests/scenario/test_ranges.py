@@ -84,7 +84,7 @@ def test_stated_times_give_no_range_unless_they_are_few(tmp_path):
         ({"mode": "decode"}, "serving offline"),
         ({"mode": "serve", "output_len": 8, "tpot_limit": "1 s"}, "serving within limits"),
         ({"mode": "encode", "model": "bert-base"}, "encoders"),
-        ({"global_batch": 8}, "training steps"),
+        ({"global_batch": 8}, "training steps under xla (dense, 16-bit)"),
     ],
 )
 def test_each_kind_of_workload_takes_its_own_errors(keys, name):

@@ -18,7 +18,7 @@ from simulator.base.files import PathLike
 from simulator.base.text import counted, some_of
 from simulator.formats.tables import Row, read_table
 from simulator.reports.tables import Table, percent
-from simulator.scenario.overrides import Overrides
+from simulator.scenario.overrides import Overrides, apply_overrides
 from simulator.scenario.scenario import Scenario
 from simulator.scenario.stages import Stages
 from simulator.studies.workers.pool import Pool, worker_count
@@ -93,7 +93,7 @@ def _id_of(row: Row) -> str:
 
 
 def _read_run(row: Row, overrides: Overrides) -> Run:
-    reader = RowReader(row)
+    reader = RowReader(row, overrides)
     measured = [_measured(row, units) for units in (_TIME_COLUMNS, _MEMORY_COLUMNS)]
     try:
         run = Run(
@@ -104,9 +104,14 @@ def _read_run(row: Row, overrides: Overrides) -> Run:
             row.text("job"),
             *measured,
         )
+        if not isinstance(run.scenario.settings.workload, Training):
+            raise InputError("only a training job can be checked here.", key=("workload",))
         job = run.job()
     except InputError as error:
         dotted = ".".join(map(str, error.key))
+        names_it = error.file and Path(error.file).name in row.text("set")
+        if names_it:
+            raise row.error("set", str(error)) from None
         if error.file or dotted.startswith(tuple(overrides)):
             raise
         if dotted.startswith(tuple(reader.settings())):
@@ -201,7 +206,7 @@ def _check(run: Run, predicted: dict[str, Any]) -> Check:
         "peak_memory_bytes": predicted["bytes"],
         "measured_peak_memory_bytes": run.peak_memory_bytes and round(run.peak_memory_bytes),
         "defaults": dict(run.defaults),
-        "scenario": run.scenario.document.data,
+        "scenario": apply_overrides(run.scenario.document.data, run.scenario.overrides),
     }
     return Check(run.id, time_s, run.step_time_s, class_of(job), extra)
 

@@ -37,6 +37,13 @@ COLUMNS = (
     *("nodes", "gpus_per_node", "nics_per_node", "nic_gbps", "vp", "sequence_parallel"),
     *("zero_stage", "recompute", "remat", "tp_overlap", "set"),
 )
+# The columns whose keys have another name.
+_KEYS = {
+    "year": "software_year",
+    "vp": "pipeline.interleave",
+    "tp_overlap": "overlap.tp",
+    "nic_gbps": "nic_bandwidth",
+}
 # Other words for the values of a column.
 _ATTENTION = {"eager": "unfused", "math": "unfused", "vanilla": "unfused", "naive": "unfused"}
 _RECOMPUTE = {"true": "full", "yes": "full", "false": "none", "no": "none", "off": "none"}
@@ -53,30 +60,44 @@ _FIRST_INTERLEAVING_YEAR = 2022
 @dataclass
 class RowReader:
     row: Row
+    # Those of the command line.
+    overrides: Overrides
     # Column → what was taken for it.
     defaults: dict[str, str] = field(default_factory=dict)
 
     def scenario(self) -> dict[str, Any]:
-        row = self.row
+        row, keys = self.row, self._keys()
         year = self._or("year", row.optional_integer("year"), LATEST_YEAR)
-        settings = self.settings()
-        framework = load_framework(self._framework(), year, settings.get("workload.tuned") is True)
+        year, name = min(max(year, 2000), LATEST_YEAR), self._framework()
+        stated = keys.get("workload.software_year")
+        framework = load_framework(
+            find_framework(str(keys.get("workload.framework"))) or name,
+            stated if isinstance(stated, int) else year,
+            keys.get("workload.tuned") is True,
+        )
         degrees = {axis: row.optional_integer(axis, 1) for axis in AXES}
         is_whole = degrees["dp"] is not None and degrees["fsdp"] is not None
         cluster = self._cluster(prod(filter(None, degrees.values())), is_whole)
         workload: dict[str, Any] = {
             "model": self._model(),
-            "framework": framework.name,
-            "software_year": min(max(year, 2000), LATEST_YEAR),
+            "framework": name,
+            "software_year": year,
             "seq_len": row.integer("seq_len", 1),
             "global_batch": row.integer("global_batch", 1),
             "precision": self._precision(),
             "parallel": self._parallel(degrees, Cluster(**cluster).devices, framework),
-            "attention": self._attention(framework),
+            **self._attention(framework),
         }
         workload |= self._techniques(workload, framework)
-        self._tune(workload, Cluster(**cluster), year)
-        return apply_overrides({"workload": workload, "cluster": cluster}, settings)
+        data = {"workload": workload, "cluster": cluster}
+        self._tune(data, framework, year)
+        for column in [column for column in self.defaults if keys.keys() & _keys_of(column)]:
+            del self.defaults[column]
+        return apply_overrides(data, self.settings())
+
+    def _keys(self) -> dict[str, Any]:
+        """Those that win over the cells, and so decide what stands in for an empty one."""
+        return {**self.settings(), **self.overrides}
 
     def settings(self) -> Overrides:
         """The `set` column: dotted keys as `--set` takes them, split at semicolons."""
@@ -177,8 +198,8 @@ class RowReader:
     ) -> dict[str, int]:
         """The first empty degree, a data degree if there is one, takes the GPUs that are left."""
         left = max(devices // prod(filter(None, degrees.values())), 1)
-        shards = self.row.optional_integer("zero_stage") == 3
-        axes = ("fsdp", "dp") if shards or framework.data_axis == "fsdp" else ("dp", "fsdp")
+        stage = self._keys().get("workload.zero_stage", self.row.optional_integer("zero_stage"))
+        axes = ("fsdp", "dp") if stage == 3 or framework.data_axis == "fsdp" else ("dp", "fsdp")
         is_moe = bool(self.row.optional_integer("experts"))
         others = [*["ep"] * is_moe, "tp", "pp", "cp"]
         if left > _WIDEST_TP:
@@ -197,33 +218,32 @@ class RowReader:
             self.defaults["precision"] = f'{found} for "{name}"' if name else found
         return found
 
-    def _attention(self, framework: Framework) -> str:
+    def _attention(self, framework: Framework) -> dict[str, str]:
         name = self._name("attention")
         plain = re.sub(r"^(?:flash|fa)[\W_]*(?:att(?:entio)?n)?[\W_]*v?(\d).*", r"flash\1", name)
         if (plain := _ATTENTION.get(plain, plain)) in get_args(AttentionKernel):
-            return plain
+            return {"attention": plain}
         # An empty cell stands for a fused kernel.
         found = "flash1" if framework.attention == "unfused" else framework.attention
         self.defaults["attention"] = f'{found} for "{name}"' if name else found
-        return found
+        return {"attention": found} if found != framework.attention else {}
 
     def _techniques(self, workload: dict[str, Any], framework: Framework) -> dict[str, Any]:
+        """An empty cell leaves its key out, for the framework's default."""
         row, plan = self.row, workload["parallel"]
-        usual_stage = 3 if plan["fsdp"] > 1 else framework.zero_stage
-        keys: dict[str, Any] = {
-            "zero_stage": self._or("zero_stage", row.optional_integer("zero_stage"), usual_stage)
-        }
+        keys: dict[str, Any] = {"zero_stage": row.optional_integer("zero_stage")}
+        self._or("zero_stage", keys["zero_stage"], 3 if plan["fsdp"] > 1 else framework.zero_stage)
         if plan["tp"] > 1:
-            splits = row.optional_flag("sequence_parallel")
-            splits = self._or("sequence_parallel", splits, framework.sequence_parallel)
-            overlaps = row.optional_flag("tp_overlap")
-            overlaps = self._or("tp_overlap", overlaps, framework.overlap_tp and splits)
-            keys |= {"sequence_parallel": splits, "overlap": {"tp": overlaps}}
-        return keys
+            splits, overlaps = map(row.optional_flag, ("sequence_parallel", "tp_overlap"))
+            self._or("sequence_parallel", splits, framework.sequence_parallel)
+            self._or("tp_overlap", overlaps, framework.overlap_tp)
+            keys["sequence_parallel"] = splits
+            keys["overlap"] = None if overlaps is None else {"tp": overlaps}
+        return {key: value for key, value in keys.items() if value is not None}
 
-    def _tune(self, workload: dict[str, Any], cluster: Cluster, year: int) -> None:
+    def _tune(self, data: dict[str, Any], framework: Framework, year: int) -> None:
         """Fill the micro-batch, interleaving and recomputation as someone tuning the run would."""
-        row, plan = self.row, workload["parallel"]
+        row, workload, plan = self.row, data["workload"], data["workload"]["parallel"]
         own = max(workload["global_batch"] // (plan["dp"] * plan["fsdp"] * plan["ep"]), 1)
         most = 1 if plan["pp"] > 1 else max(_TUNED_TOKENS // workload["seq_len"], 1)
         usual = max(size for size in range(1, most + 1) if own % size == 0)
@@ -231,26 +251,31 @@ class RowReader:
         if plan["pp"] > 1:
             wanted = round((plan["pp"] - 1) * micro_batch / own / _TUNED_BUBBLE)
             most = (workload["model"]["layers"] + 2) // plan["pp"]
-            interleaves = (
-                year >= _FIRST_INTERLEAVING_YEAR and "deepspeed" not in workload["framework"]
-            )
+            interleaves = year >= _FIRST_INTERLEAVING_YEAR and "deepspeed" not in framework.name
             usual = max(min(1 << max(wanted - 1, 0).bit_length(), most), 1) if interleaves else 1
             workload["pipeline"] = {"interleave": self._count("vp", usual)}
         said = self._name("remat"), row.text("recompute").lower()
         stated = [_RECOMPUTE.get(name, name) for name in said if name]
         policy = next((name for name in stated if name in (*POLICIES, "selective")), None)
-        workload["recompute"] = policy or _least_that_fits(workload, cluster)
+        workload["recompute"] = policy or _least_that_fits(data, self._keys())
         if stated[:1] != [policy]:
             what = f' for "{stated[0]}"' if stated else ""
             self.defaults["recompute"] = workload["recompute"] + what
 
 
-def _least_that_fits(workload: dict[str, Any], cluster: Cluster) -> str:
+def _keys_of(column: str) -> set[str]:
+    name = _KEYS.get(column, column)
+    sections = ("workload", "workload.model", "workload.parallel", "cluster")
+    return {f"{section}.{name}" for section in sections}
+
+
+def _least_that_fits(data: dict[str, Any], keys: Overrides) -> str:
     for policy in ("none", "selective"):
         try:
-            job = Training.model_validate(workload | {"recompute": policy})
-            if job.memory_bound_bytes(cluster) <= _USABLE_MEMORY * cluster.gpu.memory_bytes:
+            whole = apply_overrides(data, {**keys, "workload.recompute": policy})
+            cluster, workload = Cluster(**whole["cluster"]), Training(**whole["workload"])
+            if workload.memory_bound_bytes(cluster) <= _USABLE_MEMORY * cluster.gpu.memory_bytes:
                 return policy
-        except (ValueError, InputError):
+        except (ValueError, TypeError, InputError):
             return "none"  # The run reports the fault.
     return "full"

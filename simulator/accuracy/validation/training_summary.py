@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from simulator.base.text import counted
 from simulator.reports.tables import Table, percent
 
 T = TypeVar("T")
@@ -96,8 +97,8 @@ def tables_of(summary: dict[str, Any]) -> list[Table]:
         caption += f" The mean over sources is {percent(summary['mean_error_over_sources'])}."
     if plans := summary.get("first_choice_over_best"):
         caption += (
-            f" Over {plans['jobs']:,} jobs with several plans, the one predicted fastest measures "
-            f"{percent(plans['median'])} slower than the best at the median, and "
+            f" Over {counted(plans['jobs'], 'job')} with several plans, the one predicted "
+            f"fastest measures {percent(plans['median'])} slower than the best at the median, and "
             f"{percent(plans['mean'])} on the mean."
         )
     columns = ("source", "rows", "mean", "bias", "worst", "in range")

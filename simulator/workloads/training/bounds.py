@@ -21,9 +21,8 @@ def memory_bytes(
     most_bytes = 0
     for rank in firsts.values() if job.scheme.is_looped else range(ranks):
         peaks = early_peaks(job.schedule, rank, ranks, job.interleave, job.microbatches)
-        if (key := (job.plan, job.zero_stage, len(stages), peaks.stages)) not in states or (
-            job.framework.frees_gradients
-        ):
+        key = job.plan, job.zero_stage, job.frees_gradients, len(stages), peaks.stages
+        if key not in states:
             held = [unit for stage in peaks.stages for unit in stages[stage]]
             states[key] = sum(sharding.state_of(job, held))
         most_bytes = max(most_bytes, states[key] + activation_bytes(peaks, stages))

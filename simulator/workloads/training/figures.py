@@ -7,6 +7,7 @@ from typing import Any
 from simulator.base.bundled import bundled_path
 from simulator.base.documents import read_document
 from simulator.base.units import format_us
+from simulator.hardware.gpu import Gpu
 from simulator.workloads.training.job import Job
 from simulator.workloads.workload import Figure
 
@@ -87,10 +88,13 @@ def error_ratios(job: Job, validated: Mapping[str, Any] | None = None) -> tuple[
     return low**widening, high**widening
 
 
-def widest_error() -> tuple[float, float]:
-    """The same for a step of any class."""
-    ends = [each["measured_over_predicted"] for each in _validated()["classes"].values()]
-    return min(low for low, _ in ends), max(high for _, high in ends)
+def widest_error(gpu: Gpu) -> tuple[float, float]:
+    """The same for the step of a graph file, which does not tell its class of job."""
+    validated = _validated()
+    ends = [each["measured_over_predicted"] for each in validated["classes"].values()]
+    steps = (gpu.name not in validated["gpus"]) + (not gpu.is_known_architecture)
+    widening = validated["widening_outside"] ** steps
+    return min(low for low, _ in ends) ** widening, max(high for _, high in ends) ** widening
 
 
 def ratio_error(job: Job) -> tuple[float, float]:
@@ -107,6 +111,8 @@ def _widening(job: Job, validated: Mapping[str, Any]) -> float:
 
 def _error_range(job: Job, step_time_us: float) -> Figure:
     low, high = (step_time_us * ratio for ratio in error_ratios(job))
+    # No step is shorter than at the GPU's peak.
+    low = min(max(low, mfu(job, 1e-6)), step_time_us)
     rows = _validated()["classes"][range_class_of(job)]["rows"]
     wider = ", widened" * (_widening(job, _validated()) > 1)
     text = f"{format_us(low)} to {format_us(high)}; 80% range, from {rows} like runs{wider}"
@@ -147,7 +153,15 @@ def beyond_measured(job: Job, validated: Mapping[str, Any]) -> list[str]:
 
 
 def techniques(job: Job) -> list[str]:
-    return [job.precision, *["Muon"] * (job.optimizer.name == "muon")]
+    is_plain = job.framework.autocast and not job.model.gated_mlp
+    used = {
+        job.precision: True,
+        "Muon": job.optimizer.name == "muon",
+        f"a plain MLP under {job.framework.name}": is_plain,
+        f"fused norms under {job.framework.name}": job.framework.autocast
+        and "rms-norm" not in job.unfused,
+    }
+    return [name for name, is_used in used.items() if is_used]
 
 
 def outside_validation(job: Job) -> Iterator[str]:

@@ -9,12 +9,17 @@ from collections.abc import Iterator
 from itertools import filterfalse, groupby
 from typing import NamedTuple
 
-from simulator.graph import NOTHING, Collective, CollectiveKind
+from simulator.graph import NOTHING, Collective, CollectiveKind, Kind, Shape
 from simulator.graph.builder import GraphBuilder
 from simulator.workloads.pipeline.actions import B, Computes, F, I, W
 from simulator.workloads.training.body import Body
 from simulator.workloads.training.job import Job
-from simulator.workloads.training.sharding import Transfers, gathers, reductions
+from simulator.workloads.training.sharding import (
+    Transfers,
+    gathers,
+    grown_gradient_bytes,
+    reductions,
+)
 from simulator.workloads.training.units import Unit
 from simulator.workloads.training.writing import write
 
@@ -68,13 +73,24 @@ class Passes:
             if job.plan.pp > 1 and runs[0].unit.is_layer and runs[0].computes is not W:
                 self._after_recv(body)
             exposed(body, first)
+        grown: list[str] = []
         for together, alike in groupby(_side_by_side([runs for _, runs, _ in laid_out])):
             unit, computes, transfers, _ = together[0]
+            if computes is B and unit.is_layer and not grown:
+                grown = self._hold_gradients(body, joined[-1].units)
+            body.needs += grown
             if transfers or computes is not F or not unit.is_head:
                 body.run(unit.name, self._unit(together), len(list(alike)))
         for _, _, last in laid_out:
             exposed(body, last)
         return body.close()
+
+    def _hold_gradients(self, body: Body, units: tuple[Unit, ...]) -> list[str]:
+        """They come after the loss, whose arrays are gone by then."""
+        if not (size_bytes := grown_gradient_bytes(self.job, list(units))):
+            return []
+        shape = Shape.of_bytes(size_bytes)
+        return [body.builder.add("gradients", Kind.CONSTANT, shape=shape, label="gradients")]
 
     def _runs(self, each: Pass) -> tuple[Transfers, list[_Run], Transfers]:
         """With the transfers before the first and after the last."""

@@ -128,11 +128,7 @@ def state_of(job: Job, units: list[Unit]) -> State:
     buffers += job.gradient_bytes * largest * (job.reduces_each_pass and shard < whole)
     if job.framework.keeps_ends_gathered and job.reshards and shard < whole:
         buffers += 2 * sum(unit.weights for unit in counts if not unit.is_layer)
-    if job.frees_gradients:
-        # They grow as the activations go, so only what they need beyond those adds to the peak.
-        freed = sum(unit.saved_bytes * n + unit.loss_bytes for unit, n in counts.items())
-        freed += weights * job.autocasts
-        gradients = max(gradients + _last_gradient_bytes(job, units) - freed, 0)
+    gradients *= not job.frees_gradients
     if job.framework.fuses_accumulation:
         # Autograd is handed a stand-in for each shape of weight gradient, and these are kept.
         buffers += 2 * max((unit.dense_weights for unit in layers), default=0)
@@ -140,7 +136,12 @@ def state_of(job: Job, units: list[Unit]) -> State:
     return State(weights, gradients, optimizer_bytes(job, units), buffers)
 
 
-def _last_gradient_bytes(job: Job, units: list[Unit]) -> int:
-    """A tied table's two gradients are both held until they are added."""
-    tables = (unit.borrowed_weights for unit in units if unit.is_head)
-    return job.gradient_bytes * sum(tables) * (job.zero_stage < 3)
+def grown_gradient_bytes(job: Job, units: list[Unit]) -> int:
+    """Gradients that grow as the activations go: what they come to beyond those."""
+    if not job.frees_gradients:
+        return 0
+    weights = shard_weights(job, units) if job.reduces_each_pass else sum(u.weights for u in units)
+    # A tied table's two gradients are both held until they are added.
+    twice = sum(unit.borrowed_weights for unit in units) * (job.zero_stage < 3)
+    freed = sum(unit.saved_bytes for unit in units) + 2 * weights * job.autocasts
+    return max(job.gradient_bytes * (weights + twice) - freed, 0)

@@ -81,12 +81,6 @@ class Unit:
             )
         )
 
-    @property
-    def loss_bytes(self) -> int:
-        """About what the head holds while its loss runs backward."""
-        losses = (part for part in self.parts if part.name == "loss")
-        return round(sum(part.saved_bytes + getattr(part, "scratch_bytes", 0) for part in losses))
-
     def _kept_bytes(self) -> Iterator[float]:
         """A recomputed module keeps its input alone."""
         modules = [None, *map(self._module_of, self.parts)]

@@ -156,15 +156,7 @@ class Training(Workload):
         yield from checks.notes(job, self.moe.imbalance or 1.0)
         if refused := self.refusal(job):
             yield f"{job.framework.name} itself lacks {refused}. This is what it would give."
-        if self.compile is not None and job.framework.compile is None:
-            yield (
-                f"`compile` has no effect, as {job.framework.name} of {self.software_year} does "
-                "not use torch.compile. `unfused` says which kernels it lacks."
-            )
-        if self.recompute in PAX_POLICIES and job.framework.name == "xla":
-            yield f"{self.recompute} is a policy of Pax. If you run that, set `framework: pax`."
-        if self.tuned and job.framework == load_framework(self.framework, self.software_year):
-            yield f"`tuned` has no effect on {job.framework.name} of {self.software_year}."
+        yield from self._idle_keys(job)
         if self.overlap.ep and job.ep == 1:
             yield "`overlap.ep` has no effect, as no experts are spread over `ep`."
         if (
@@ -175,6 +167,36 @@ class Training(Workload):
             yield f"The schedule {self.pipeline.schedule} has no effect, as pp is 1."
         if job.overlap_ep and not any(each.joins_next for each in job.actions(job.plan.pp - 1)):
             yield "`overlap.ep` has no effect, as no forward pass is joined to a backward pass."
+
+    def _idle_keys(self, job: Job) -> Iterator[str]:
+        name, model = f"{job.framework.name} of {self.software_year}", job.model
+        ordinary = load_framework(self.framework, self.software_year)
+        reasons = [
+            (
+                "`compile`",
+                self.compile is not None and job.framework.compile is None,
+                f"{name} does not use torch.compile. `unfused` says which kernels it lacks",
+            ),
+            ("`tuned`", self.tuned and job.framework == ordinary, f"{name} has no tuned recipe"),
+            (
+                "`unfused`, but for `loss`,",
+                not model.gated_mlp and {*(self.unfused or ())} - {"loss"},
+                "a model with a plain MLP is taken to run its other ops as one kernel each",
+            ),
+            (
+                "`reshard_after_forward`",
+                self.reshard_after_forward is not None and job.zero_stage < 3,
+                "the weights are not sharded",
+            ),
+            (
+                "`moe.prefetch`",
+                self.moe.prefetch is not None and not model.is_moe,
+                "no layer has experts",
+            ),
+        ]
+        yield from (f"{key} has no effect, as {why}." for key, is_idle, why in reasons if is_idle)
+        if self.recompute in PAX_POLICIES and job.framework.name == "xla":
+            yield f"{self.recompute} is a policy of Pax. If you run that, set `framework: pax`."
 
     def refusal(self, job: Job) -> str:
         return checks.refusal(job, "" if self.pipeline.actions else self.pipeline.schedule)
@@ -214,7 +236,7 @@ class Training(Workload):
         splits = plan.cp % folded == 0 and _splits_experts(model, plan, ep, cluster, framework)
         zero_stage = _or(self.zero_stage, 3 if plan.fsdp > 1 else framework.zero_stage)
         reshards = _or(self.reshard_after_forward, plan.pp == 1 or framework.reshards_in_pipeline)
-        overlap_tp = _or(self.overlap.tp, framework.overlap_tp) and plan.tp > 1
+        overlap_tp = _or(self.overlap.tp, framework.overlap_tp)
         # PyTorch's FP8 and its overlap of tensor parallelism are made for torch.compile.
         needs_compile = overlap_tp or precision not in ("bf16", "fp16")
         compiles = framework.compile is not None and _or(
@@ -242,7 +264,7 @@ class Training(Workload):
             is_fused_by_compiler=compiles,
             dropout=model.dropout if "dropout" in model.model_fields_set else has_dropout,
             gradient_bytes=4 if (self.gradients or gradients) == "fp32" else 2,
-            overlap_tp=overlap_tp,
+            overlap_tp=overlap_tp and plan.tp > 1,
             # A stage's two copies end their passes at different times.
             overlap_dp=_or(self.overlap.dp, framework.overlap_dp) and not scheme.is_mirrored,
             overlap_pp=_or(self.overlap.pp, overlap_pp),

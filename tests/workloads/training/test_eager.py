@@ -43,8 +43,8 @@ def test_steps_on_the_real_h100_are_within_the_readmes_errors(real):
     times = [abs(result.step_time_us / 1e6 / run.step_time_s - 1) for run, result in real]
     sizes = [abs(result.peak_memory_bytes / run.peak_memory_bytes - 1) for run, result in real]
     assert len(real) == 4
-    assert sum(times) / 4 < 0.035
-    assert sum(sizes) / 4 < 0.04
+    assert sum(times) / 4 < 0.021
+    assert sum(sizes) / 4 < 0.036
 
 
 def test_a_step_launches_about_as_many_kernels_as_its_trace(real):
@@ -87,6 +87,8 @@ def test_torch_is_eager_unless_it_needs_the_compiler():
 def test_a_key_that_a_framework_cannot_use_is_pointed_out():
     assert "`compile` has no effect" in " ".join(run(framework="megatron", compile=True).warnings)
     assert "`tuned` has no effect" in " ".join(run(framework="neox", tuned=True).warnings)
+    assert "`reshard_after_forward` has no" in " ".join(run(reshard_after_forward=True).warnings)
+    assert "`unfused`, but for" in " ".join(run(model="gpt-3-125m", unfused="rotary").warnings)
     with pytest.raises(InputError, match="unfused"):
         run(unfused=["softmax"])
 
@@ -162,3 +164,33 @@ def test_a_step_that_does_not_fit_takes_its_time_on_a_gpu_with_room():
     cramped, roomy = on("2 GiB"), on("500 GiB")
     assert roomy.fits and not cramped.fits
     assert cramped.step_time_us == roomy.step_time_us
+
+
+def test_memory_grows_with_tokens_and_shrinks_with_fusion():
+    keys = {"model": "llama-3.1-70b", "parallel": {"fsdp": 16}, "recompute": "full"}
+    short, long, fused = (
+        run(**keys, seq_len=length, unfused=unfused).peak_memory_bytes
+        for length, unfused in [(1024, True), (2048, True), (2048, False)]
+    )
+    assert short <= long >= fused
+
+
+def test_a_cuda_graph_keeps_the_trainers_loop():
+    graphed, launched = (run(framework="torch", cuda_graphs=on) for on in (True, False))
+    assert 10_000 < graphed.host_wait_us < launched.host_wait_us
+
+
+def test_asking_for_tp_overlap_compiles_every_plan():
+    asked = run(framework="torch", overlap={"tp": True})
+    assert asked.step_time_us == run(framework="torch", compile=True).step_time_us
+
+
+def test_steps_of_different_classes_err_independently():
+    def width(before, after):
+        low, high = after.gain_range_over(before, is_order=False)
+        return (1 + high) / (1 + low)
+
+    usual, larger, narrow = (
+        run(framework="megatron", **keys) for keys in ({}, {"seq_len": 2048}, {"precision": "fp8"})
+    )
+    assert width(usual, narrow) > 1.1 * width(usual, larger)

@@ -4,6 +4,7 @@ import pytest
 from pytest import approx
 
 import simulator as sim
+from simulator.costs.hardware.software.training import fitted
 from simulator.graph import Collective, Matmul
 from tests.shared import CASES
 
@@ -95,8 +96,9 @@ def test_a_further_prediction_costs_a_layer_and_a_head(usual):
     assert 1.5 * one_more > run(model__mtp_layers=1).compute_us > one_more
 
 
-def test_a_cuda_graph_never_waits_for_the_host(usual):
-    assert usual.host_wait_us < 0.01 * run(cuda_graphs=False).host_wait_us
+def test_a_cuda_graph_waits_for_the_host_only_between_steps(usual):
+    assert usual.host_wait_us == approx(fitted()["host_loop_us"])
+    assert usual.host_wait_us < 0.5 * run(cuda_graphs=False).host_wait_us
 
 
 def test_sorted_dispatch_under_xla_has_no_masks():

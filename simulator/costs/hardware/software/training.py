@@ -20,7 +20,7 @@ from simulator.hardware.gpu import Gpu
 
 CONSTANTS_PATH = bundled_path("models/training/constants.yaml")
 TRACED_PATH = bundled_path("models/training/traced.yaml")
-# Most of its kernels only stream memory, so its matmuls run far above the clock of a busy GPU.
+# Many of its kernels only stream memory, so its matmuls run far above the clock of a busy GPU.
 # The power limit then sets its clock, as it does a compiled module's.
 POWER_LIMITED_STACK = "hugging-face"
 # Its matmuls and its attention are modules of Transformer Engine.
@@ -91,8 +91,6 @@ def constants_for(
     # highest of n normal draws grows as the root of 2 ln n.
     slowest = 1 + values["straggler_spread"] * math.sqrt(2 * math.log(cluster.devices))
     matmul, attending = own("matmul", gpu, powered), own("attention", "flash" if is_flash else gpu)
-    if stack == POWER_LIMITED_STACK:
-        matmul = attending = 1.0
     return Constants(
         matmul=matmul * slowest,
         fp8_matmul=matmul * slowest * own("fp8_matmul", gpu),
@@ -135,11 +133,16 @@ def _fitted_for(stack: str, attention: str, cluster: Cluster) -> Constants:
 
 
 def overhead(software: Software, constants: Constants, op: Op, cluster: Cluster) -> Overhead:
-    is_launched = software.launcher is Launcher.PYTHON
+    launch_us = None
+    if software.launcher is Launcher.PYTHON:
+        launch_us = _launch_us(constants, software.stack, op)
+    elif op.role is Role.STEP_START and constants.host_loop_us:
+        # A CUDA graph neither loads data nor logs.
+        launch_us = constants.host_loop_us
     return Overhead(
         _slowdown(constants, op, cluster),
         _traffic(constants, op.role),
-        _launch_us(constants, software.stack, op) if is_launched else None,
+        launch_us,
         traced().strided_cycles * instructions_a_cycle(cluster.gpu)
         if op.role is Role.STRIDED
         else 1.0,
