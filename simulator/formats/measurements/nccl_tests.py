@@ -17,13 +17,13 @@ from simulator.base.errors import InputError
 from simulator.base.files import PathLike
 from simulator.base.text import some_of, without_colours
 from simulator.base.units import parse_us
+from simulator.formats.measurements.nccl_tests_notes import failure_notes, setting_notes
 from simulator.formats.measurements.records import (
     Answers,
     CollectiveTime,
     Measurements,
     parse_kind,
 )
-from simulator.hardware.nccl import VARIABLES
 
 _LONGEST_LINE = 1000
 _TYPE = r"(?:u?int\d{1,2}|half|float|double|bfloat16|b?f8e\dm\d|fp8_e\dm\d)"
@@ -45,7 +45,7 @@ _NOISE = re.compile(r"(\[[\d :.-]+\] )?[A-Za-z][\w.-]{0,99}:\d+:\d+ \[\d+\].*|NC
 # What mpirun, srun and kubectl put before a line.
 _LABEL = re.compile(r"\s*(\[[^\]]*\](<\w+>)?:?|\d+:|\d{4}-\d\d-\d\dT\S+)")
 _FIGURE = re.compile(r"-?\d{1,15}(\.\d*)?([eE][-+]?\d{1,2})?", re.ASCII)
-_SETTING = re.compile(rf"\b({'|'.join(VARIABLES)}) set by environment to (\S*[^\s.])")
+_COUNT = re.compile(r"[0-9]{1,15}")
 _FABRICS = {"efa": r"Provider is efa", "slingshot": r"Provider is cxi|FI_CXI_", "tcpxo": "FasTrak"}
 # A reduce is a broadcast run backwards; a scatter or a gather, one rank's part of an all-to-all.
 _PRICED_AS = {"reduce": "broadcast", "scatter": "alltoall", "gather": "alltoall"}
@@ -113,7 +113,16 @@ def is_nccl_tests_log(text: str) -> bool:
     return any(_HEADER.search(line) or _START.search(line) for _, line in _lines(text))
 
 
+def is_surely_a_log(text: str) -> bool:
+    """By what no table has: a list of ranks, or a header with each figure twice."""
+    return "busbw" in text and any(
+        _RANK.search(line) or (_HEADER.search(line) and line.split().count("busbw") > 1)
+        for _, line in _lines(text)
+    )
+
+
 def read_nccl_tests(text: str, path: PathLike, answers: Answers) -> Measurements:
+    text = re.sub(r"[ \t\xa0]+", " ", without_colours(text))
     reader = _Reader()
     for number, line in _lines(text):
         reader.read(number, line)
@@ -126,11 +135,7 @@ def read_nccl_tests(text: str, path: PathLike, answers: Answers) -> Measurements
     if reader.damaged:
         first, count = reader.damaged[0], len(reader.damaged)
         notes.append(f"{count} cut or garbled row(s) were left out, the first on line {first}.")
-    if settings := " ".join(sorted({"=".join(each) for each in _SETTING.findall(text)})):
-        notes.append(
-            f"It ran with {settings[:200]}. Unless --set cluster.nccl states that, its times pass "
-            "for those of NCCL's defaults."
-        )
+    notes += [*failure_notes(text, reader.wrong_sizes_bytes), *setting_notes(text)]
     columns = dict.fromkeys(name for run in reader.runs for name in run.columns)
     if unread := [name for name in columns if name not in (*_FIGURES, *_CHECKS, "root")]:
         notes.append(f"Columns not read: {some_of(unread, 12)}.")
@@ -162,6 +167,7 @@ class _Reader:
     def __init__(self) -> None:
         self.runs = [_Run()]
         self.damaged: list[int] = []
+        self.wrong_sizes_bytes: list[int] = []
         # A row's size is printed before its test runs, so other output may come before its times.
         self._open: tuple[int, re.Match[str], list[str]] | None = None
 
@@ -224,7 +230,12 @@ class _Reader:
         if not 0 < time_us < 1e12 or abs(size_bytes / time_us / 1e3 - algbw) > 0.05 * algbw + 0.011:
             self.damaged.append(number)
             return
-        shown = [words[place] != "N/A" for place in layout.checks if place < len(words)]
+        checks = [words[place] for place in layout.checks if place < len(words)]
+        # Under `error`, old versions print the largest rounding error, such as 2e-07.
+        is_count = _FIGURE.fullmatch if "#wrong" in run.columns else _COUNT.fullmatch
+        if any(is_count(word) and float(word) > 0 for word in checks):
+            self.wrong_sizes_bytes.append(size_bytes)
+        shown = [word != "N/A" for word in checks]
         checked = shown[:1] == [True], shown[1] if len(shown) > 1 else None
         rooted = layout.root is not None and "".join(words[layout.root :][:1]).isdecimal()
         reduces = start[2] not in (None, "none")

@@ -31,6 +31,7 @@ def as_log(text: str, path: PathLike) -> str:
 def _lines(report: Any) -> Iterator[str]:
     config, results = report["config"], report["results"]
     yield f"# {report['args'][0]}"
+    yield from (f"# {each}" for each in report.get("env") or () if str(each).startswith("NCCL_"))
     # A process lists only the first of its GPUs.
     each_has = int(config["nthreads"]) * int(config["ngpus"])
     if each_has * len(config["devices"]) > limits.MAX_RANKS:
@@ -52,4 +53,5 @@ def _lines(report: Any) -> Iterator[str]:
 
 def _half(half: Any) -> str:
     figures = (f"{float(half.get(key, 0)):.4f}" for key in ("time", "alg_bw", "bus_bw"))
-    return " ".join([*figures, "N/A" if half.get("nwrong") is None else "0"])
+    wrong = half.get("nwrong")
+    return " ".join([*figures, "N/A" if wrong is None else f"{float(wrong):.0f}"])

@@ -60,18 +60,46 @@ def is_header(names: Collection[str]) -> bool:
 def read_plain_table(table: Table, answers: Answers) -> Measurements:
     if not is_header(table.columns):
         raise table.error(UNKNOWN_FORMAT)
-    # Its collectors count elements and milliseconds, and say so nowhere.
-    is_aiconfigurator = "latency" in table.columns and _first(table, _DTYPE[2:5])
-    if is_aiconfigurator:
-        answers = answers._replace(time_unit="ms", size_unit="elements")
-    name = "aiconfigurator" if is_aiconfigurator else "table"
+    sign = _first(table, _DTYPE[2:5]) if "latency" in table.columns else ""
+    answers, notes = _in_aiconfigurators_units(table, answers, sign) if sign else (answers, [])
+    name = "aiconfigurator" if sign else "table"
     read = _matmuls if set("mnk") <= table.columns.keys() else _collectives
     timed = _only_timed(table, _time_column(table))
     found = read(timed, answers, name)
     if untimed := len(table.records) - len(timed.records):
         found.notes.append(f"{untimed:,} row(s) without a time were left out.")
-    found.notes.extend(table.unread_notes(*_OF_AICONFIGURATOR if is_aiconfigurator else ()))
+    found.notes.extend(notes + table.unread_notes(*(sign, *_OF_AICONFIGURATOR) if sign else ()))
     return found
+
+
+def _in_aiconfigurators_units(
+    table: Table, answers: Answers, sign: str
+) -> tuple[Answers, list[str]]:
+    """Its collectors count elements and milliseconds, and say so nowhere.
+
+    A table that shares only the column `sign` with theirs may be anyone's, so there the flags hold.
+    """
+    is_surely = "kernel_source" in table.columns
+    notes = []
+    taken = {"time": "ms", "size": "elements"}
+    for what, pattern, said, parse in (
+        ("time", _TIME, answers.time_unit, parse_us),
+        ("size", _SIZE, answers.size_unit, parse_bytes),
+    ):
+        if said and not is_surely:
+            taken[what] = said
+        elif any(map(pattern.fullmatch, table.columns)):
+            column, unit = _quantity(table, pattern, None, parse)
+            is_open = unit is None and not column.endswith("elements")
+            is_doubted = not is_surely or said not in (None, taken[what])
+            if is_open and is_doubted and not all(row.quantity(column) for row in table.rows):
+                flag = f"--{what}-unit"
+                notes.append(
+                    f"`{column}` is taken to be in {taken[what]}, since the column `{sign}` marks "
+                    "a table of aiconfigurator's. "
+                    + (f"{flag} does not apply." if is_surely else f"If it is not, give {flag}.")
+                )
+    return answers._replace(time_unit=taken["time"], size_unit=taken["size"]), notes
 
 
 def _time_column(table: Table) -> str:

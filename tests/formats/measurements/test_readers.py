@@ -238,6 +238,10 @@ def test_the_json_of_nccl_tests_reads_as_its_log(read):
     last = read(json.dumps(report)).collectives[-1]
     assert (last.kind, last.ranks, last.nodes, last.gpu) == ("all-gather", 16, 2, "NVIDIA H200")
     assert (last.size_bytes, last.time_us) == (1 << 30, pytest.approx(usual_us(1 << 30)))
+    report["results"][0]["in_place"]["nwrong"] = 64.0
+    failed, setting = read(json.dumps(report | {"env": ["HOME=/", "NCCL_ALGO=Ring"]})).notes
+    assert failed.startswith("The test failed: 1 row(s)")
+    assert setting.startswith("It ran with NCCL_ALGO=Ring.")
     with pytest.raises(InputError, match="not the JSON of nccl-tests"):
         read(json.dumps(report | {"config": []}))
 
@@ -292,3 +296,41 @@ def test_columns_that_are_not_read_are_named(read):
         "1 row(s) of 0 bytes were left out.",
         "Columns not read: time_min, p99_us, rails.",
     ]
+
+
+@pytest.mark.parametrize("start", ["# nThread", "#  size"])
+def test_a_log_with_tabs_reads_as_with_spaces(read, start):
+    log = nccl_log()[nccl_log().index(start) :] + "NCCL INFO NCCL_ALGO set by environment to Ring\n"
+    assert read(re.sub(" +", "\t", log), ranks=16) == read(log, ranks=16)
+
+
+@pytest.mark.parametrize(
+    ("log", "said"),
+    [
+        (nccl_log(in_place="4096"), "21 row(s) have wrong results, the first at 1.0 KiB"),
+        (nccl_log(in_place="1.04858e+06"), "21 row(s) have wrong results"),
+        (nccl_log() + "# Out of bounds values : 4096 FAILED\n", 'line 40 says "Out of bounds'),
+        (nccl_log() + "n0: Test NCCL failure common.cu:958 'remote error'\n", "Test NCCL failure"),
+        ("NCCL_ALGO=Ring NCCL_PROTO=LL ./all_reduce_perf\n" + nccl_log(), "=Ring NCCL_PROTO=LL."),
+        ("# mpirun -x NCCL_DEBUG=INFO -x NCCL_ALGO=Tree\n" + nccl_log(), "with NCCL_ALGO=Tree."),
+        ("+ export NCCL_NVLS_ENABLE=0\n" + nccl_log(), "with NCCL_NVLS_ENABLE=0."),
+        ("NCCL WARN Try NCCL_ALGO=Ring\n" + nccl_log() + "# Out of bounds values : 0 OK\n", ""),
+        (nccl_log(in_place="2e-07").replace("#wrong", "error"), ""),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_failed_test_and_an_echoed_setting_are_named(read, log, said):
+    notes = [note for note in read(log).notes if "name its collective" not in note]
+    assert [said in note for note in notes] == [True] * bool(said)
+
+
+def test_a_column_that_decides_the_units_is_named_as_the_reason(read):
+    table = "collective,ranks,bytes,latency,nccl_dtype\nall-reduce,8,1024,20,half\n"
+    (note,) = (found := read(table)).notes
+    assert note.startswith("`latency` is taken to be in ms, since the column `nccl_dtype`")
+    assert figures(found) == [("all-reduce", 1024, 20e3, 8)]
+    answered = read(table, time_unit="us")
+    assert (figures(answered), answered.notes) == ([("all-reduce", 1024, 20, 8)], [])
+    assert "`size` is taken to be in elements" in read(table.replace("bytes", "size")).notes[1]
+    assert not read(AICONFIGURATOR).notes
+    assert "--time-unit does not apply" in read(AICONFIGURATOR, time_unit="us").notes[0]
