@@ -23,10 +23,9 @@ from simulator.base.errors import InputError
 from simulator.base.overwrites import note_input
 from simulator.formats import cache
 from simulator.graph import Graph
+from simulator.scenario.named_files import MAX_NAMING_BYTES
 
 _PLUGIN_GROUPS = ("lhsim.cost_models", "lhsim.schedulers")
-# Larger documents are graphs and profiles, which name no files.
-_MAX_NAMING_BYTES = 1 << 20
 # What lhsim may read in a folder. A model's weights, beside its config.json, are not among it.
 _READ_IN_FOLDERS = re.compile(r"\.(txt|hlo|json|ya?ml|csv|pbtxt|debug_options)(\.gz)?$", re.I)
 
@@ -119,7 +118,7 @@ class Contents:
             return [digest]
         self._stamps[path] = stamp
         is_document = re.search(r"\.(ya?ml|json)(\.gz)?$", path.name, re.I)
-        if is_document and stamp and stamp[0] <= _MAX_NAMING_BYTES:
+        if is_document and stamp and stamp[0] <= MAX_NAMING_BYTES:
             with suppress(InputError):
                 data = read_document(path).data
                 if not (isinstance(data, dict) and data.keys() & {"ops", "computations"}):

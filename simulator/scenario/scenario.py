@@ -11,6 +11,7 @@ from simulator.base.bundled import bundled_files
 from simulator.base.documents import Document, read_document
 from simulator.base.errors import InputError, unknown
 from simulator.base.files import PathLike, read_text
+from simulator.base.overwrites import note_named
 from simulator.base.spec import looks_like_path, parse_spec, relative_to
 from simulator.formats.load import holds_graph
 from simulator.formats.traces import is_trace
@@ -18,6 +19,7 @@ from simulator.formats.trainers import trainer_of
 from simulator.formats.xla_release import possible_releases
 from simulator.graph import Graph
 from simulator.hardware.cluster import Cluster, with_gpu_named
+from simulator.scenario.named_files import named_files
 from simulator.scenario.overrides import Overrides, anchor_paths, apply_overrides, split_key
 from simulator.scenario.settings import Settings, one_line
 
@@ -114,6 +116,7 @@ def load_scenario(target: Target, overrides: Overrides | None = None) -> Scenari
         return target.with_overrides(overrides or {})
     scenario = Scenario.of(_document(target), anchor_paths(dict(overrides or {})))
     _check_varied_keys(scenario)
+    note_named(named_files(scenario.document, scenario.overrides))
     return scenario
 
 

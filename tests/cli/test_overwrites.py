@@ -29,9 +29,9 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def refused(file, *arguments):
+def refused(file, *arguments, why="is read"):
     before = Path(file).read_bytes()
-    assert "would overwrite this file, which is read" in lhsim(*arguments).refusal
+    assert f"would overwrite this file, which {why}" in lhsim(*arguments).refusal
     assert Path(file).read_bytes() == before
 
 
@@ -66,7 +66,36 @@ def test_a_plugin_is_an_input_whichever_flag_comes_first():
 def test_a_file_that_only_a_sweeps_worker_reads_is_an_input():
     shutil.copy(CASES / "hlo-no-space/tight.hlo", "m.hlo")
     Path("s.yaml").write_text("{workload: fsdp_layer, vary: {workload.graph: [fsdp_layer, m.hlo]}}")
-    refused("m.hlo", "sweep", "s.yaml", "--workers", 2, "--html", "m.hlo")
+    refused("m.hlo", "sweep", "s.yaml", "--workers", 2, "--html", "m.hlo", why="the scenario names")
+
+
+@pytest.mark.parametrize(
+    ("keys", "flags"),
+    [
+        ("workload: fsdp_layer, vary: {variants: {b: {workload.model: c.json}}}", ()),
+        ("workload: fsdp_layer, vary: {zip: {workload.graph: [.]}}", ()),
+        ("workload: fsdp_layer, vary: {truth: [costs.yaml]}", ()),
+        ("workload: fsdp_layer, measured: {step_time: 1 s, run: {cluster.gpu: c.json}}", ()),
+        ("workload: fsdp_layer, plan: {schedule: c.json}", ()),
+        ("workload: {graph: c.json}", ("--set", "workload.graph=fsdp_layer")),
+        ("workload: fsdp_layer, truth: c.json", ("--set", "truth=ring")),
+        ("workload: fsdp_layer", ("--set", "vary.truth=[c.json]")),
+    ],
+)
+def test_a_file_that_is_named_and_not_loaded_is_kept(keys, flags):
+    Path("in").mkdir()
+    Path("in/c.json").write_text("{}")
+    Path("in/costs.yaml").write_text("rules: [{use: c.json}]")
+    Path("in/j.yaml").write_text(f"{{{keys}}}".replace("[.]", "[../in]"))
+    flags = [flag.replace("c.json", "in/c.json") for flag in flags]
+    arguments = "run", "in/j.yaml", *flags, "--schedule", "in/c.json"
+    refused("in/c.json", *arguments, why="the scenario names")
+
+
+def test_a_bundled_name_or_a_description_names_no_file():
+    Path("j.yaml").write_text("{workload: fsdp_layer, description: o.json, vary: {truth: [ring]}}")
+    for _ in range(2):
+        assert lhsim("run", "j.yaml", "--schedule", "ring", "--trace", "o.json").code == 0
 
 
 def test_an_export_does_not_replace_the_traces_that_it_was_made_from():
