@@ -124,6 +124,17 @@ class Nccl(Spec):
     def unmodelled(self) -> list[str]:
         return list(variables_in(self.env))
 
+    @property
+    def outweighed(self) -> list[str]:
+        """The counts and bounds that `channels` goes against."""
+        count = self.channels or 0
+        broken = {
+            **{key: count < (getattr(self, key) or 0) for key in ("min_channels", "min_ctas")},
+            **{key: count > (getattr(self, key) or count) for key in ("max_channels", "max_ctas")},
+            "nvls_channels": count != (self.nvls_channels or count),
+        }
+        return [key for key, is_broken in broken.items() if count and is_broken]
+
     def allows(self, kind: CollectiveKind, algorithm: str, protocol: str) -> bool:
         return (
             algorithm in _enabled(self.algorithm, ALGORITHMS)[_function(kind)]
@@ -146,6 +157,26 @@ class Nccl(Spec):
     def __str__(self) -> str:
         keys = self.model_dump(exclude_defaults=True, exclude={"env"})
         return ", ".join(f"{key} {str(value).lower()}" for key, value in keys.items())
+
+
+def making_way(section: Mapping[str, Any], name: str, value: Any) -> dict[str, Any]:
+    """`section` without the other spellings of what `name: value` sets, which might outweigh it."""
+    names = _readable_variables(value) if name == "env" else [name]
+    keys = {VARIABLES.get(each, each) for each in names}
+
+    def others(given: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: each for key, each in given.items() if VARIABLES.get(key, key) not in keys}
+
+    kept, pasted = others(section), _readable_variables(section.get("env"))
+    return kept if others(pasted) == pasted else kept | {"env": others(pasted)}
+
+
+def _readable_variables(given: Any) -> dict[str, Any]:
+    """A fault is left for `Nccl` to report, under its key."""
+    try:
+        return _variables(given or "")
+    except InputError:
+        return {}
 
 
 def is_unmodelled(variable: str) -> bool:

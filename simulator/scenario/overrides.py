@@ -9,6 +9,7 @@ import pydantic
 from simulator.base.documents import parse_document
 from simulator.base.errors import InputError
 from simulator.base.spec import looks_like_path
+from simulator.hardware.nccl import VARIABLES, making_way
 
 Overrides = Mapping[str, Any]
 # Their keys are the user's own names, which may hold dots.
@@ -67,14 +68,25 @@ def split_key(dotted: str) -> list[str]:
     return dotted.split(".")
 
 
+def setting_of(dotted: str) -> str:
+    """One name for all spellings of a key, such as cluster.nccl.NCCL_ALGO."""
+    section, mark, name = dotted.rpartition(".nccl.")
+    return section + mark + VARIABLES.get(name.removeprefix("env."), name) if mark else dotted
+
+
 def apply_overrides(data: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
     """A copy of `data` with the overrides in place."""
     result = dict(data)
     for dotted, value in overrides.items():
         *sections, last = split_key(dotted)
+        if sections[-2:] == ["nccl", "env"]:
+            # A variable may stand beside the keys, and `env` may be text.
+            sections.pop()
         inner = result
         for depth, section in enumerate(sections, 1):
             inner[section] = _long_form(inner.get(section), tuple(sections[:depth]))
+            if section == "nccl" and depth == len(sections):
+                inner[section] = making_way(inner[section], last, value)
             inner = inner[section]
         inner.pop(_REPLACES.get(dotted, ""), None)
         inner[last] = value

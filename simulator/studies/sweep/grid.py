@@ -20,7 +20,7 @@ from typing import Any
 import pydantic
 
 from simulator.base.errors import InputError, Key
-from simulator.scenario.overrides import Overrides, split_key
+from simulator.scenario.overrides import Overrides, setting_of, split_key
 from simulator.studies.sweep.ranges import Range, quantity
 from simulator.studies.workers.task import STUDY_KEYS
 
@@ -195,21 +195,26 @@ def _variants(value: Any, pinned: Overrides) -> Axis:
     if not isinstance(value, Mapping) or not value:
         problem = "names are needed here, each with its keys, as in `fast: {cluster.gpu: b200}`."
         raise InputError(problem, key=("vary", "variants"))
-    steps = []
+    steps, held = [], set(map(setting_of, pinned))
     places: dict[str, Key] = {}
     for name, keys in value.items():
         if not isinstance(keys, Mapping | None):
             problem = "dotted keys and their values are needed here."
             raise InputError(problem, key=("vary", "variants", name))
-        step = {str(key): each for key, each in (keys or {}).items() if key not in pinned}
+        step = {
+            str(key): each for key, each in (keys or {}).items() if setting_of(str(key)) not in held
+        }
         places |= {key: ("vary", "variants", name, key) for key in step if key not in places}
         steps.append(step)
     return Axis(tuple(steps), tuple({VARIANT: str(name)} for name in value), places)
 
 
 def _pin(columns: list[_Column], pinned: Overrides) -> list[_Column]:
+    spelt = {setting_of(key): key for key in pinned}
     return [
-        replace(column, values=[pinned[column.key]]) if column.key in pinned else column
+        replace(column, key=key, values=[pinned[key]])
+        if (key := spelt.get(setting_of(column.key)))
+        else column
         for column in columns
     ]
 
