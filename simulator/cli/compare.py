@@ -37,6 +37,7 @@ def compare(
 ) -> None:
     """Find which cost model gives the fastest step, on one module or over a suite."""
     from simulator.cli import output
+    from simulator.scenario.network import network_lines
     from simulator.studies.compare.study import compare as compare_models
 
     if as_json and markdown:
@@ -44,4 +45,5 @@ def compare(
     targets = [target, *(more or ())]
     models = options.names(estimators), options.names(truths)
     comparison = compare_models(targets, *models, options.overrides(settings), baseline=baseline)
-    output.report(comparison, as_json, html, plot, markdown)
+    network = network_lines(row.network for row in comparison.rows)
+    output.report(comparison, as_json, html, plot, markdown, network)

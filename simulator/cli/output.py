@@ -2,14 +2,14 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from simulator.hardware.cluster import Cluster
 from simulator.hardware.nccl import VARIABLES
 from simulator.reports.answer import Answer
-from simulator.views.text import print_markdown, print_tables, print_warnings
+from simulator.views.text import print_markdown, print_tables, print_text, print_warnings
 
 RESULT_VERSION = 1
 
@@ -20,6 +20,7 @@ def report(
     html: Path | None = None,
     plot: Path | None = None,
     markdown: bool = False,
+    last_lines: Sequence[str] = (),
 ) -> None:
     """Write the page and the picture that were asked for, then print the answer."""
     if html or plot:
@@ -33,6 +34,8 @@ def report(
         print_json(answer.to_dict())
     else:
         (print_markdown if markdown else print_tables)(answer.tables())
+        for line in last_lines:
+            print_text("\n" * markdown + line)
         print_warnings(answer.warnings)
 
 

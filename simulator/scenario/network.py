@@ -3,9 +3,10 @@
 network   8 × 400 Gb/s   a node: infiniband, rail-optimised, 1:1; assumed
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
 
-from simulator.base.text import some_of
+from simulator.base.text import counted, some_of
 from simulator.costs.hardware import Hardware
 from simulator.costs.hardware.collectives.performance_model import bundled_model
 from simulator.costs.hardware.collectives.pricing import case_of
@@ -27,11 +28,21 @@ def network_figures(cluster: Cluster, stated: Collection[str], truth: CostModel)
     return figures
 
 
+def network_lines(networks: Iterable[Mapping[str, Any] | None]) -> list[str]:
+    """A sentence on the `network` of some results, unless each ran on one node."""
+    found = list(dict.fromkeys(each["summary"] for each in networks if each))
+    if len(found) > 2:
+        found[1:] = [f"{counted(len(found) - 1, 'other')}, which --json gives"]
+    return [f"Network{'s' * (len(found) > 1)}: {'. And '.join(found)}."] * bool(found)
+
+
 def nccl_notes(graph: Graph, cluster: Cluster, truth: CostModel) -> Iterator[str]:
     """What of the cluster's NCCL settings is not followed."""
     nccl = cluster.nccl
     if nccl.unmodelled:
         yield f"Of cluster.nccl, lhsim does not model {some_of(nccl.unmodelled, 12)}."
+    if keys := nccl.outweighed:
+        yield f"cluster.nccl.channels is {nccl.channels}, which outweighs {some_of(keys, 5)}."
     if not nccl.is_usual and not _hardware_in(truth):
         yield "Only `hardware` follows cluster.nccl, and this truth has prices of its own."
     if "collnet" in nccl.algorithm.lower() and "^" not in nccl.algorithm:
@@ -83,7 +94,8 @@ def _network(cluster: Cluster, stated: Collection[str], hardware: Hardware | Non
         )
     if assumed:
         text += "; assumed" if len(assumed) == len(keys) else f"; assumed: {', '.join(assumed)}"
-    return Figure("network", value, "network", text)
+    summary = text.replace("; a node", " a node")
+    return Figure("network", value | {"summary": summary}, "network", text)
 
 
 def _hardware_in(model: CostModel) -> Hardware | None:

@@ -156,6 +156,11 @@ class Result(InNotebook):
         return power.usual_mhz * self.timeline.clock if power and self.mean_watts else None
 
     @property
+    def network(self) -> dict[str, Any] | None:
+        """None on one node."""
+        return next((figure.value for figure in self.figures if figure.key == "network"), None)
+
+    @property
     def xla_release(self) -> str:
         return release_of(self.timeline.schedule.graph).name
 

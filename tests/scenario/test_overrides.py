@@ -89,3 +89,40 @@ def test_a_gpus_key_changes_the_gpu_that_a_file_of_times_names(tmp_path):
 def test_what_has_no_keys_says_so(flags, message):
     with pytest.raises(InputError, match=message):
         settings(*flags)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"algorithm": "ring", "protocol": "LL"},
+        {"NCCL_ALGO": "Ring", "protocol": "LL"},
+        {"env": {"NCCL_ALGO": "Ring", "NCCL_PROTO": "LL"}},
+        {"algorithm": "ring", "env": "export NCCL_ALGO=Ring NCCL_PROTO=LL"},
+    ],
+)
+@pytest.mark.parametrize(
+    ("assignment", "algorithm"),
+    [
+        *((f"{key}=Tree", "Tree") for key in ("algorithm", "NCCL_ALGO", "env.NCCL_ALGO")),
+        ("env=NCCL_ALGO=Tree NCCL_PROTO=LL", "Tree"),
+        ("algorithm=", ""),
+    ],
+)
+def test_an_override_outweighs_every_spelling_of_an_nccl_setting(written, assignment, algorithm):
+    job = {"workload": "fsdp_layer", "cluster": {"nccl": written}}
+    nccl = load_scenario(job, parse_overrides([f"cluster.nccl.{assignment}"])).cluster_for(16).nccl
+    assert (nccl.algorithm, nccl.protocol) == (algorithm, "LL")
+
+
+def test_a_variable_that_is_set_outweighs_the_flags_and_vary():
+    tree = {"cluster.nccl.NCCL_ALGO": "Tree"}
+    job = {"workload": "fsdp_layer", "xla_flags": "NCCL_ALGO=Ring"}
+    assert load_scenario(job, tree).cluster_for(16).nccl.algorithm == "Tree"
+    rows = sim.sweep(job, {"cluster.nccl.algorithm": ["ring", "pat"]}, tree, workers=1).rows
+    assert [row["nccl"] for row in rows] == [{"algorithm": "Tree"}]
+
+
+def test_a_bound_that_a_count_of_channels_goes_against_is_named():
+    job = {"workload": "fsdp_layer", "cluster": {"nccl": {"channels": 8, "min_ctas": 2}}}
+    warnings = sim.run(job, {"cluster.nccl.NCCL_MAX_NCHANNELS": 4}).warnings
+    assert "cluster.nccl.channels is 8, which outweighs max_channels." in warnings

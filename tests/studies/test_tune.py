@@ -20,6 +20,7 @@ def test_a_compiled_module_gets_what_needs_no_compile_and_is_told_the_rest(tmp_p
     assert answer["baseline_step_time_us"] == sim.run(MODULE).step_time_us
     assert answer["step_time_us"] < 0.98 * answer["baseline_step_time_us"]
     assert answer["compiles"] == 0
+    assert "nic_bandwidth" in answer["network"]["assumed"]
     assert any("left out: pipelining" in warning for warning in answer["warnings"])
     # The module is from JAX 0.10 and donates its weights, so only a profile can be used.
     assert [row["name"] for row in answer["rows"]] == ["XLA as it is", "a profile"]

@@ -20,6 +20,7 @@ from simulator.reports.explain.diff import Diff, signed_us
 from simulator.reports.explain.names import clipped
 from simulator.reports.tables import Table, percent
 from simulator.scenario.chain import result_of
+from simulator.scenario.network import network_lines
 from simulator.scenario.overrides import Overrides
 from simulator.scenario.ranges import times_text
 from simulator.scenario.result import Result
@@ -93,6 +94,7 @@ class Explanation(InNotebook):
         ]
         if gains:
             found.append(f"Taken one at a time, {text.listed(gains)}.")
+        found += network_lines([self.result.network])
         times_us, note = self.result.step_time_range_us, self.result.basis.note
         likely = f"On real GPUs the step likely takes {times_text(times_us)}: the {note}."
         return [*found, likely if times_us else f"The step has no range: {note}."]
@@ -196,7 +198,7 @@ class Difference(InNotebook):
         sizes = format_bytes(a.peak_memory_bytes), format_bytes(b.peak_memory_bytes)
         if sizes[0] != sizes[1]:
             found.append(f"Peak memory goes from {sizes[0]} to {sizes[1]}.")
-        return found
+        return found + network_lines([a.network, b.network])
 
     @property
     def warnings(self) -> list[str]:

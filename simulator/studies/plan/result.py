@@ -11,6 +11,7 @@ from simulator.base.units import format_bytes
 from simulator.reports.answer import InNotebook
 from simulator.reports.tables import Table, percent
 from simulator.scenario.measured_step import Adjustment
+from simulator.scenario.network import network_lines
 from simulator.scenario.ranges import gains_text
 from simulator.studies.metric import STEP_TIME, Metric
 from simulator.studies.workers.task import Row
@@ -98,7 +99,7 @@ class PlanSearch(InNotebook):
         found.append(self._how_sure(best))
         for figure in self.adjustment.figures() if self.adjustment else ():
             found.append(f"All plans are {figure.label} of {figure.text}.")
-        return [*found, self._accounting()]
+        return [*found, self._accounting(), *network_lines([best.get("network")])]
 
     def _how_sure(self, best: Row) -> str:
         if not best["step_time_range_us"]:

@@ -15,6 +15,7 @@ from simulator.base.units import format_bytes, format_us
 from simulator.reports.answer import InNotebook
 from simulator.reports.tables import Table, percent
 from simulator.scenario.measured_step import Adjustment
+from simulator.scenario.network import network_lines
 from simulator.scenario.overrides import Overrides
 from simulator.scenario.ranges import gains_text, is_inside_error
 from simulator.scenario.scenario import Scenario
@@ -146,6 +147,7 @@ class Sweep(InNotebook):
             found.append(f"From its best value to its worst, with the rest held: {effects}.")
         if too_large := sum(not row["fits"] for row in self._ran):
             found.append(f"Out of memory: {counted(too_large, 'point')}.")
+        found += network_lines(row.get("network") for row in self._ran)
         if failed := [row for row in self.rows if row["error"]]:
             first = f"{self._name(failed[0])}: {failed[0]['error']}"
             found.append(f"{counted(len(failed), 'point')} failed. The first, at {first}")

@@ -12,6 +12,7 @@ from typing import Any
 from simulator.base.units import format_bytes, format_us
 from simulator.reports.answer import InNotebook
 from simulator.reports.tables import Table, percent
+from simulator.scenario.network import network_lines
 from simulator.scenario.ranges import Range, gains_text, is_inside_error, times_text
 from simulator.scenario.result import Result
 from simulator.studies.tune.trials import Flags
@@ -140,6 +141,7 @@ class Tuning(InNotebook):
             "gain_range": self.gain_range,
             "peak_memory_bytes": self.best.peak_memory_bytes,
             "fits": self.best.fits,
+            "network": self.best.network,
             "xla_flags": self.xla_flags,
             "python": self.python,
             "files": self.files,
@@ -152,7 +154,8 @@ class Tuning(InNotebook):
     def tables(self) -> list[Table]:
         header = "step", "step time", "gain", "range", "peak memory", ""
         ladder = [row.cells() for row in self.rows]
-        tables = [Table(self.title, header, ladder, ends_in_text=True)]
+        network = "".join(network_lines([self.best.network]))
+        tables = [Table(self.title, header, ladder, ends_in_text=True, caption=network)]
         if self.tried:
             others = [row.cells() for row in self.tried]
             tables.append(Table("Tried and left out", header, others, ends_in_text=True))

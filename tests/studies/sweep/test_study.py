@@ -173,7 +173,7 @@ def test_a_long_sweep_prints_its_ends_and_what_matters_most(study):
         "  cluster.nic_bandwidth: [100 Gb/s, 400 Gb/s]"
     )
     out = lhsim("sweep", path, "--workers", 1).out
-    assert out.count("\n") < 30
+    assert out.count("\n") < 32
     assert "held: cluster.nic_bandwidth costs" in out and "execution.seed costs 0.0%" in out
 
 
