@@ -5,7 +5,7 @@ from typing import Any
 
 from simulator.base import limits
 from simulator.base.errors import InputError
-from simulator.base.text import counted
+from simulator.base.text import counted, some_of
 from simulator.formats.traces.dataflow import run_dataflow
 from simulator.formats.traces.lowering import PAUSE_US, Lowering
 from simulator.formats.traces.origin import measured_on
@@ -26,6 +26,7 @@ def assemble(
     """`recordings` are in the order of their ranks."""
     first = recordings[0]
     notes = list(dict.fromkeys(note for each in recordings for note in each.notes))
+    notes += _flaws(recordings)
     world_size = first.world_size
     if len(recordings) > 1 and [each.rank for each in recordings] == list(range(len(recordings))):
         world_size = world_size or len(recordings)
@@ -59,6 +60,14 @@ def assemble(
         notes=(*notes, *assumed, "A trace shows no buffers, so its memory is not simulated."),
         measured_on=keys,
     )
+
+
+def _flaws(recordings: Sequence[Recording]) -> list[str]:
+    names: dict[str, dict[str, None]] = {}
+    for recording in recordings:
+        for flaw, its in recording.flaws.items():
+            names.setdefault(flaw, {}).update(dict.fromkeys(f'"{name[:60]}"' for name in its))
+    return [f"{flaw}: {some_of(list(its))}." for flaw, its in names.items()]
 
 
 def _least_ranks(recording: Recording) -> int:

@@ -13,7 +13,15 @@ from heapq import heapify, heappop, heappush
 from simulator.base.errors import InputError
 from simulator.base.text import counted
 from simulator.formats.traces import values
-from simulator.formats.traces.chakra_nodes import IS_IDLE, KINDS, Node, NodeType, decode_nodes
+from simulator.formats.traces.chakra_flaws import flaws_of, is_timed, times_kernels
+from simulator.formats.traces.chakra_nodes import (
+    BARRIER,
+    IS_IDLE,
+    KINDS,
+    Node,
+    NodeType,
+    decode_nodes,
+)
 from simulator.formats.traces.names import collective_kind, communication_in
 from simulator.formats.traces.recording import (
     UNKNOWN_WORK,
@@ -24,6 +32,7 @@ from simulator.formats.traces.recording import (
     in_launch_order,
 )
 from simulator.formats.traces.steps import STEP_NAME, from_starts
+from simulator.formats.traces.torch_steps import Range, optimizer_ends_us
 from simulator.formats.traces.waits import Waits
 from simulator.graph import CollectiveKind, HostCopy, Kernel, Matmul
 from simulator.graph.recorded import Part
@@ -52,6 +61,7 @@ def read_chakra(data: bytes, rank: int | None, groups: GroupRanks) -> Recording:
     groups = {name: values.ranks(ranks) for name, ranks in _GROUP.findall(setup)} | dict(groups)
     # In a trace converted from PyTorch, a control edge only names the op that called this one.
     is_recorded = any(node.number("is_cpu_op") and "rf_id" in node.attributes for node in nodes)
+    flaws = flaws_of(nodes, is_recorded)
     nodes = list(_in_dependency_order(nodes, not is_recorded))
     on_gpu = [node for node in nodes if _stream(node) not in (None, _HOST)]
     has_clock = len({node.start_us for node in on_gpu}) > len(on_gpu) / 2 >= 1
@@ -61,11 +71,19 @@ def read_chakra(data: bytes, rank: int | None, groups: GroupRanks) -> Recording:
         recording = Recording(run.activities, run.syncs, rank, steps=steps, has_clock=has_clock)
     else:
         recording = Recording(_dataflow(nodes, groups), [], rank, has_clock=False, is_dataflow=True)
+    recording.flaws = flaws
     recording.world_size = max(map(int, _WORLD.findall(setup)), default=None) or None
     if any("0" in str(node.attributes.get("involved_dim", "")) for node in nodes):
         recording.notes.append(
             "Some collectives span only some dimensions of ASTRA-sim's network (`involved_dim`), "
             "which the trace does not describe. They run over their group, or else over all ranks."
+        )
+    # A host node's time leaves out that of the ops inside it, so it cannot bound a step.
+    updates = len(optimizer_ends_us([Range(each.name, at, at) for at, each in enumerate(nodes)]))
+    if updates > 1 and len(recording.steps) == 1:
+        recording.notes.append(
+            f"The trace's one ProfilerStep holds {updates:,} steps of an optimizer, and every time "
+            "is for all of them. The profiler's own trace tells them apart."
         )
     needed = {other for each in recording.activities for other in each.needs}
     needed.update(other for sync in recording.syncs for other in sync.awaited)
@@ -127,14 +145,9 @@ def _in_dependency_order(nodes: Sequence[Node], with_control: bool) -> Iterator[
         raise InputError(f'the dependencies of "{name}" form a cycle. Convert the trace again.')
 
 
-def _times_kernels(nodes: Sequence[Node]) -> bool:
-    """A generated trace may give work in place of times. If it gives times, 0 is under 1 µs."""
-    return any(n.duration_us for n in nodes if n.type == NodeType.COMP and _stream(n) != _HOST)
-
-
 def _dataflow(nodes: Sequence[Node], groups: GroupRanks) -> list[Activity]:
     """Each lasts from 0 for its own time, and needs all that its node depends on."""
-    times_kernels, activities = _times_kernels(nodes), []
+    has_times, activities = times_kernels(nodes), []
     ends: dict[int, list[Activity]] = {}
     for node in nodes:
         needs = list(dict.fromkeys(a for each in node.data_deps for a in ends[each]))
@@ -144,8 +157,7 @@ def _dataflow(nodes: Sequence[Node], groups: GroupRanks) -> list[Activity]:
                 activity.part = Part.HOST
             else:
                 activity.work = _work(node, groups)
-                is_timed = node.type == NodeType.COMP and times_kernels
-                activity.measured = bool(node.duration_us) or is_timed
+                activity.measured = is_timed(node, has_times)
             activities.append(activity)
             needs = [activity]
         ends[node.id] = needs
@@ -161,7 +173,7 @@ class _Run:
         self.step_starts_us: dict[int, float] = {}
         self.has_clock = has_clock
         self._groups = groups
-        self._times_kernels = _times_kernels(nodes)
+        self._has_times = times_kernels(nodes)
         self._free_us: dict[str, float] = defaultdict(float)
         self._caller: Activity | None = None
         # By storage, the collectives that nothing has waited for yet, with the bytes that they use.
@@ -200,8 +212,7 @@ class _Run:
             needs = _latest_of_each_stream([*needs, *self._collectives_under(node)])
         launch_us = self._free_us[_HOST]
         start_us = max(launch_us, self._free_us[stream], *(each.end_us for each in needs))
-        measured = bool(node.duration_us) or is_recorded
-        measured |= node.type == NodeType.COMP and self._times_kernels
+        measured = is_recorded or is_timed(node, self._has_times)
         end_us = self._free_us[stream] = start_us + (node.duration_us if measured else 10.0)
         activity = Activity(node.name, stream, start_us, end_us, work, measured=measured)
         activity.needs = [each for each in needs if each.stream != stream]
@@ -264,6 +275,7 @@ def _communication(node: Node, groups: GroupRanks) -> Communication:
         number = node.number("comm_type")
         kind = KINDS.get(-1 if number is None else number) or collective_kind(node.name)
         kind = CollectiveKind.ALL_REDUCE if kind is None else kind
+        size_bytes = 0 if number == BARRIER else size_bytes
         return Communication(kind, size_bytes, groups.get(group, ()), group)
     sends = node.type == NodeType.SEND
     kind = CollectiveKind.SEND if sends else CollectiveKind.RECV

@@ -1,6 +1,7 @@
 """Chakra's execution trace on the wire: a GlobalMetadata, then Nodes, each after its length.
 
-Fields are those of MLCommons' et_def.proto. docs/traces.md says why its library is not used.
+Fields are those of MLCommons' et_def.proto. They are declared here, since `mlc-chakra` 1.0.0
+installs about 100 packages, JupyterLab among them.
 """
 
 import io
@@ -40,12 +41,13 @@ COMM_TYPES = {
     CollectiveKind.ALL_TO_ALL: 6,
     CollectiveKind.REDUCE_SCATTER: 7,
 }
+BARRIER = 9
 # Gather, scatter, reduce-scatter-block and barrier read as the kind that they are like.
 KINDS = {number: kind for kind, number in COMM_TYPES.items()} | {
     3: CollectiveKind.ALL_GATHER,
     4: CollectiveKind.REDUCE_SCATTER,
     8: CollectiveKind.REDUCE_SCATTER,
-    9: CollectiveKind.ALL_REDUCE,
+    BARRIER: CollectiveKind.ALL_REDUCE,
 }
 
 _METADATA = "GlobalMetadata { bytes version = 1 }"

@@ -16,6 +16,7 @@ from heapq import heappop, heappush
 
 from simulator.base.errors import InputError
 from simulator.base.text import counted, some_of
+from simulator.base.units import format_bytes
 from simulator.formats.traces.ranks import Line, collective_of, complete_lines
 from simulator.formats.traces.recording import Activity, Communication, Recording
 from simulator.graph import CollectiveKind, HostCopy, Matmul
@@ -47,7 +48,24 @@ def run_dataflow(recordings: Sequence[Recording], cluster: Cluster) -> list[str]
             latest = {other.stream: other for other in sorted(each.needs, key=places.__getitem__)}
             each.needs = [other for other in latest.values() if other.stream != each.stream]
         recording.activities = order
-    return notes
+    return notes + (_agree_on_sizes(recordings) if is_joined else [])
+
+
+def _agree_on_sizes(recordings: Sequence[Recording]) -> list[str]:
+    """Nodes that meet end together, so the largest of their sizes sets the time."""
+    disputed: dict[str, None] = {}
+    for line in complete_lines(recordings):
+        for met in zip(*line.values(), strict=True):
+            said = {each: each.work for each in met if isinstance(each.work, Communication)}
+            sizes = {work.input_bytes for work in said.values() if work.input_bytes is not None}
+            for each, work in said.items():
+                each.work = work._replace(input_bytes=max(sizes, default=None))
+            if len(sizes) > 1:
+                least, most = format_bytes(min(sizes)), format_bytes(max(sizes))
+                disputed[f'"{met[0].name[:60]}" ({least} to {most})'] = None
+    if not disputed:
+        return []
+    return [f"Where ranks disagree on a size, the largest counts: {some_of(list(disputed))}."]
 
 
 def _infer_groups(recordings: Sequence[Recording]) -> list[str]:

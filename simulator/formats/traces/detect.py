@@ -10,6 +10,11 @@ from simulator.base.files import as_text
 _HEAD_BYTES = 1 << 16
 _JSON_KEYS = re.compile(r'"(traceEvents|deviceProperties|schemaVersion)"\s*:|"ph"\s*:\s*"')
 _EXECUTION_TRACE = re.compile(r'"schema"\s*:\s*"\d|"nodes"\s*:\s*\[\s*\{')
+# How reports/trace.py begins a file.
+_TIMELINE = re.compile(
+    r'\{"displayTimeUnit": "ms", "traceEvents": \[\s+'
+    r'\{"ph": "M", "name": "process_name", "args": \{"name": "rank \d'
+)
 _OP_TIMES = re.compile(r"(?im)^(?=.{0,400}hlo.?op).{0,400}time.{0,2}[numµμ]?s")
 
 
@@ -18,6 +23,7 @@ class Format(Enum):
     EXECUTION_TRACE = "a PyTorch execution trace"
     CHAKRA = "a Chakra trace"
     JAX = "a JAX profile"
+    TIMELINE = "a timeline that lhsim wrote"
 
 
 def format_of(path: Path) -> Format | None:
@@ -28,6 +34,8 @@ def format_of(path: Path) -> Format | None:
         return Format.CHAKRA
     head = _head(path)
     text = as_text(head).lstrip()
+    if _TIMELINE.match(text):
+        return Format.TIMELINE
     if text.startswith(("{", "[")):
         # Once linked with the profiler's trace, an execution trace has some of its keys too.
         if _EXECUTION_TRACE.search(text) and '"traceEvents"' not in text:

@@ -1,6 +1,7 @@
 """JAX's profiles: an .xplane.pb, or a table of `hlo_op`, `time_us` and optionally `start_us`.
 
-Fields are those of XProf's xplane.proto. docs/traces.md says why `xprof` is not used.
+Fields are those of XProf's xplane.proto. They are declared here, since `xprof` 2.24 installs
+about 55 packages, with gRPC and Google Cloud's clients.
 """
 
 import re
@@ -16,10 +17,9 @@ from simulator.formats.protos import Message, parse_binary, text_of
 from simulator.formats.tables import read_table
 from simulator.formats.traces import values
 from simulator.formats.traces.detect import is_xplane, traces_in
-from simulator.formats.traces.events import COLLECTIVE_NAME, Event
-from simulator.formats.traces.jax_steps import HostEvents, step_starts_us
+from simulator.formats.traces.events import Event
+from simulator.formats.traces.jax_steps import HostEvents, repeats_in_table, step_starts_us
 from simulator.formats.traces.matching import match_ops
-from simulator.formats.traces.names import part_by_name
 from simulator.formats.traces.recording import (
     UNKNOWN_WORK,
     Activity,
@@ -30,10 +30,12 @@ from simulator.formats.traces.recording import (
 from simulator.formats.traces.steps import from_starts
 from simulator.formats.traces.waits import Waits
 from simulator.graph import Graph, Stage
+from simulator.graph.recorded import Part
 
 _Runs = dict[str, list[list[Event]]]
 
 _PICOSECONDS = 1e6
+_TABLE_STREAMS = {Part.COMMUNICATION: "collectives", Part.COPY: "copies"}
 # The two maps of metadata are declared as what a map is on the wire: a list of entries.
 _XSPACE = """
 XSpace { repeated XPlane planes = 1 }
@@ -110,7 +112,7 @@ class JaxProfile:
             end_us, name = start_us + event.time_us, event.hlo_op or event.kernel
             work = event.communication or UNKNOWN_WORK
             activity = Activity(name, event.stream, start_us, end_us, work, event.hlo_op)
-            activity.part = part_by_name(event.kernel)
+            activity.part = Part.COMPUTE if event.communication else event.part
             activities.append(activity)
             last_us = max(last_us, end_us)
             if step is not None:
@@ -118,6 +120,9 @@ class JaxProfile:
         if self.host_planes is not None:
             module = JaxProfile([events], self.device).of_module("")[0]
             steps = from_starts(step_starts_us(events, module, _host_events(self.host_planes)))
+        sign = ""
+        if self.host_planes is None and not steps:
+            steps, sign = from_starts(repeats_in_table(events)), "the ops that repeat"
         activities = in_launch_order(activities)
         Waits(activities).link_streams(())
         note = (
@@ -127,7 +132,12 @@ class JaxProfile:
         # A profile is of one host, and does not say how many others there were.
         notes = [note, *self.notes]
         return Recording(
-            activities, device=self.device, steps=steps, notes=notes, gpus_seen=len(self.gpus)
+            activities,
+            device=self.device,
+            steps=steps,
+            step_sign=sign,
+            notes=notes,
+            gpus_seen=len(self.gpus),
         )
 
 
@@ -191,9 +201,9 @@ def _read_table(path: PathLike) -> JaxProfile:
         name, time_us = row.text("hlo_op"), row.number("time_us")
         if not name or time_us < 0:
             raise row.error("", "each row needs an hlo_op, and a time_us of 0 or more.")
-        stream = "collectives" if COLLECTIVE_NAME.match(name) else "kernels"
         start_us, step = row.optional_number("start_us"), row.optional_integer("step")
-        events.append(Event(name, "", stream, start_us, time_us, step=step))
+        event = Event(name, "", "", start_us, time_us, step=step)
+        events.append(event._replace(stream=_TABLE_STREAMS.get(event.part, "kernels")))
     events.sort(key=lambda each: (each.step or 0, each.start_us or 0.0))
     return JaxProfile([events], Device(), notes=table.unread_notes())
 

@@ -74,6 +74,18 @@ def _repeats(events: Sequence[Event]) -> dict[int, float]:
     return {}
 
 
+def repeats_in_table(events: Sequence[Event]) -> dict[int, float]:
+    """A module names each op once, so n stretches that hold the same ops are n runs of it."""
+    counts = Counter(each.hlo_op for each in events)
+    runs = math.gcd(*counts.values()) if len(counts) > 1 else 1
+    length = len(events) // runs
+    stretches = [events[at : at + length] for at in range(0, len(events), length)]
+    first, *others = (Counter(each.hlo_op for each in its) for its in stretches)
+    if not others or any(each != first for each in others):
+        return {}
+    return dict(enumerate(its[0].start_us or 0.0 for its in stretches))
+
+
 def _are_alike(a: Event, b: Event) -> bool:
     """A profile loses some kernels' labels."""
     return a.kernel == b.kernel and (a.hlo_op == b.hlo_op or not a.hlo_op or not b.hlo_op)

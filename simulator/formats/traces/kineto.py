@@ -2,6 +2,8 @@
 
 {"ph": "X", "cat": "cuda_runtime", "name": "cudaLaunchKernel", "args": {"correlation": 7}, ...}
 {"ph": "X", "cat": "kernel", "name": "gemm", "ts": 12, "dur": 40, "args": {"correlation": 7}, ...}
+
+HolisticTraceAnalysis reads them too, but would bring JupyterLab with it.
 """
 
 import re
@@ -24,8 +26,9 @@ from simulator.formats.traces.recording import (
     Recording,
     in_launch_order,
 )
-from simulator.formats.traces.steps import STEP_NAME, from_starts
+from simulator.formats.traces.steps import STEP_NAME
 from simulator.formats.traces.torch_collectives import describe, recorded_as_collective
+from simulator.formats.traces.torch_steps import Range, find_steps
 from simulator.formats.traces.waits import Call, Waits
 from simulator.graph import HostCopy, Kernel
 from simulator.graph.recorded import Part
@@ -37,6 +40,7 @@ _ROLES = {
     **dict.fromkeys(["cuda_runtime", "cuda_driver", "runtime"], "call"),
     **dict.fromkeys(["cpu_op", "operator"], "op"),
     "user_annotation": "annotation",
+    "gpu_user_annotation": "gpu annotation",
     "cuda_sync": "sync",
 }
 _OF_NO_USE = re.compile(r'"cat"\s*:\s*"python_function"|"ph"\s*:\s*"[^X]"')
@@ -123,13 +127,19 @@ def read_kineto(file: Path) -> Recording:
             "The trace holds no launches, so idle time is put down to the host, and only waits "
             "that delayed an op are known. Profile with ProfilerActivity.CPU too."
         )
+    annotations, ops, gpu_annotations = (
+        [Range(each.name, each.start_us, each.end_us) for each in events[role]]
+        for role in ("annotation", "op", "gpu annotation")
+    )
+    steps, sign = find_steps(annotations, ops, gpu_annotations, activities)
     return Recording(
         activities,
         waits.host_syncs(host_waits),
         rank,
         world_size or None,
         _device(values.sequence(header.get("deviceProperties"))),
-        _steps(events["annotation"] + events["op"]),
+        steps,
+        step_sign=sign,
         notes=notes,
     )
 
@@ -283,21 +293,6 @@ def _call(event: _Event, detail: _Event | None, calls: Mapping[int | None, _Even
     if record is None or source is None:
         return call
     return call._replace(stream=detail.stream, awaits=(f"stream {source}", record.start_us))
-
-
-def _steps(ranges: list[_Event]) -> dict[int, tuple[float, float]]:
-    """As the profiler marked them. Else each ends with the optimizer after a backward pass."""
-    found = ((STEP_NAME.match(event.name), event) for event in ranges)
-    if marked := {int(match[1]): (e.start_us, e.end_us) for match, e in found if match}:
-        return marked
-    ends_us, has_gradients = list[float](), False
-    for event in sorted(ranges, key=lambda each: each.start_us):
-        has_gradients |= event.name.startswith("autograd::engine")
-        if event.name.startswith("Optimizer.step#") and (has_gradients or ends_us):
-            ends_us[len(ends_us) - (not has_gradients) :] = [event.end_us]
-            has_gradients = False
-    starts_us = [float("-inf"), *ends_us[:-1]]
-    return from_starts(dict(enumerate(starts_us))) if len(ends_us) > 1 else {}
 
 
 def _device(properties: list[Any]) -> Device:

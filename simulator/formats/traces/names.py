@@ -46,6 +46,8 @@ _SIGNAL = re.compile(
     r"(?:notify_dispatch|cached_notify|barrier|device_sync)|kuserbuffers_pu|nvshmem"
     r"|barrier_on_stream_kernel|MultiGpuBarrier"
 )
+# As CUPTI names them, and as Nsight Systems does.
+_COPY = re.compile(r"Mem(cpy|set)|\[CUDA mem(cpy|set)")
 _MATH = re.compile(
     r"gemm|cutlass|xmma|nvjet|matmul|conv(?!ert)|[wd]grad|fprop|flash|fmha|Cijk_", re.IGNORECASE
 )
@@ -79,7 +81,7 @@ def communication_in(kernel: str) -> Communication | None:
 @lru_cache(maxsize=4096)
 def part_by_name(kernel: str) -> Part:
     """Of one that is no collective. A kernel that only signals to other ranks communicates too."""
-    if kernel.startswith(("Memcpy", "Memset")):
+    if _COPY.match(kernel):
         return Part.COPY
     return Part.COMMUNICATION if _SIGNAL.search(_function(kernel)) else Part.COMPUTE
 

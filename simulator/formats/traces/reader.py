@@ -63,6 +63,11 @@ def _read(file: Path, kind: Format | None) -> Recording:
         return read_chakra(read_bytes(file), _rank_in_name(file), _groups_beside(file))
     if kind is Format.JAX:
         return read_jax_profile(file).recording()
+    if kind is Format.TIMELINE:
+        raise InputError(
+            "this is a timeline that lhsim wrote, for ui.perfetto.dev. Give the scenario or the "
+            "trace that it came from."
+        )
     raise InputError(
         "this is a PyTorch execution trace, which has ops and shapes but no times or streams. Give "
         "the profiler's trace of the same run (prof.export_chrome_trace), or join the two with "

@@ -92,6 +92,10 @@ class Recording:
     gpus_seen: int = 1
     # A generated graph: its `needs` are all that holds an op back, and its times are yet to come.
     is_dataflow: bool = False
+    # What told its steps, where nothing marked them as such.
+    step_sign: str = ""
+    # The names of the ops that each warning is about. All ranks' are told together.
+    flaws: dict[str, list[str]] = field(default_factory=dict)
 
     def keep_step(self, step: int) -> None:
         start_us, end_us = self.steps[step]

@@ -146,3 +146,47 @@ def test_any_graph_without_a_cycle_ends_and_keeps_its_dependencies(tmp_path, see
 def test_a_group_of_one_rank_waits_for_no_other(tmp_path):
     ranks = [{"k": [kernel(100)], "r": [all_reduce(0, pg_name=str(n)), "k"]} for n in (1, 2)]
     assert sim.run(write(tmp_path, *ranks)).step_time_us < 120
+
+
+def told(result, text):
+    return sum(text in each for each in result.warnings)
+
+
+@pytest.mark.parametrize(("flops", "is_priced"), [(10**13, True), (10**6, False)])
+def test_untimed_work_among_timed_nodes_is_priced_unless_tiny(tmp_path, flops, is_priced):
+    gemm = NodeType.COMP, 0, {"num_ops": flops}
+    result = sim.run(write(tmp_path, {"a": [kernel(100)], "gemm": [gemm, "a"]}))
+    assert (result.step_time_us > 100) == told(result, 'cost model: "gemm"') == is_priced
+
+
+def test_a_dependency_on_a_missing_id_is_told_once_for_all_ranks(tmp_path):
+    for rank, name in enumerate("ab"):
+        nodes = [Node(0, name, NodeType.COMP, [7], 500)]
+        (tmp_path / f"step.{rank}.et").write_bytes(encode_nodes(nodes))
+    assert told(sim.run(tmp_path), 'left out: "a", "b".') == 1
+
+
+def test_an_unknown_kind_of_collective_is_not_priced(tmp_path):
+    with pytest.raises(InputError, match="comm_type 77 is none of Chakra's"):
+        sim.run(write(tmp_path, {"c": [all_reduce(0, comm_type=77)]}))
+    assert told(sim.run(write(tmp_path, {"c": [all_reduce(50, comm_type=77)]})), "all-reduces")
+
+
+@pytest.mark.parametrize(("comm_type", "is_told"), [(0, True), (9, False)])
+def test_only_a_barrier_needs_neither_time_nor_size(tmp_path, comm_type, is_told):
+    nodes = {"c": [(NodeType.COLLECTIVE, 0, {"comm_type": comm_type})]}
+    assert told(sim.run(write(tmp_path, nodes, nodes)), "neither a time nor a size") == is_told
+
+
+def test_of_sizes_that_ranks_disagree_on_the_largest_counts(tmp_path):
+    small, large = ({"c": [all_reduce(0, size)]} for size in (1 << 20, 1 << 30))
+    agreed_us = sim.run(write(tmp_path, large, large)).step_time_us
+    for ranks in ((small, large), (large, small)):
+        result = sim.run(write(tmp_path, *ranks))
+        assert result.step_time_us == agreed_us
+        assert told(result, '"c" (1.0 MiB to 1.0 GiB)')
+
+
+def test_sync_says_that_it_leaves_ranks_that_send_as_they_are(tmp_path):
+    ranks = [{"s": [send(1 - rank)], "r": [recv(1 - rank), "s"]} for rank in range(2)]
+    assert told(sim.run(write(tmp_path, *ranks), {"scheduler": "sync"}), "could deadlock")

@@ -2,6 +2,7 @@ import pytest
 
 import simulator as sim
 from simulator.base.errors import InputError
+from simulator.formats.traces.chakra_nodes import Node, NodeType, encode_nodes
 from tests.formats.traces.cuda import Cuda
 from tests.formats.traces.xplane import xplane
 from tests.shared import shared
@@ -88,3 +89,90 @@ def test_a_jax_profile_follows_its_step_annotations(tmp_path):
 )
 def test_the_runs_of_a_real_jax_profile_are_found(name, count):
     assert any(f"holds {count} steps" in each for each in sim.run(shared(f"data/{name}")).warnings)
+
+
+def said(path, text, overrides=None):
+    return any(text in each for each in sim.run(path, overrides).warnings)
+
+
+def marked_once(cuda):
+    cuda.event("user_annotation", "ProfilerStep#3", 999, cuda.host_us - 999)
+    return cuda
+
+
+@pytest.mark.parametrize("mark", ["Optimizer.step#AdamW.step", "train_step", "decode_{}(4)"])
+@pytest.mark.parametrize("around", [marked_once, lambda cuda: cuda])
+def test_steps_are_found_under_one_mark_or_none(tmp_path, mark, around):
+    path = around(steps(Cuda(), [900, 600, 500], mark)).write(tmp_path)
+    assert sim.run(path).compute_us == 1200
+    assert said(path, "going by")
+
+
+def test_two_unlike_optimizers_do_not_split_a_marked_step(tmp_path):
+    cuda = steps(Cuda(), [600, -500], "Optimizer.step#Adam.step")
+    assert sim.run(marked_once(cuda).write(tmp_path)).compute_us == 1700
+
+
+@pytest.mark.parametrize(("mark", "rest_us"), [("layer_{}", 1), ("forward", 5000)])
+def test_ranges_inside_a_step_are_no_steps(tmp_path, mark, rest_us):
+    cuda = steps(Cuda(), [600, 600], mark)
+    cuda.kernel(rest_us)
+    assert sim.run(cuda.write(tmp_path)).compute_us == 2400 + rest_us
+    assert said(tmp_path, "marks no steps")
+    assert not said(tmp_path, "marks no steps", {"workload.step": "all"})
+
+
+def test_marks_on_the_gpu_alone_and_lightnings_count(tmp_path):
+    cuda = steps(Cuda(), [900, 600, 500], "[pl][profile]ProfilerStep#{}")
+    assert sim.run(cuda.write(tmp_path), {"workload.step": 6}).compute_us == 1000
+    for each in cuda.events:
+        each["cat"] = each["cat"].replace("user_annotation", "gpu_user_annotation")
+    assert sim.run(cuda.write(tmp_path), {"workload.step": 6}).compute_us == 1000
+
+
+def test_a_table_without_steps_is_split_where_its_ops_repeat(tmp_path):
+    rows = [f"fusion.1,{at},1000\nall-reduce.1,{at + 1000},2000\n" for at in (0, 5000, 10_000)]
+    path = tmp_path / "ops.csv"
+    path.write_text("hlo_op,start_us,time_us\n" + "".join(rows))
+    assert sim.run(path).step_time_us == 3000
+    path.write_text(path.read_text() + "fusion.2,13000,1000\n")
+    assert sim.run(path).step_time_us == 14_000
+    assert said(path, "marks no steps")
+
+
+@pytest.mark.parametrize("overrides", [{}, {"workload.step": 3}])
+@pytest.mark.parametrize("wait_us", [0, 50_000])
+def test_a_wait_for_data_before_the_first_kernel_is_told(tmp_path, wait_us, overrides):
+    cuda = Cuda()
+    cuda.think(wait_us)
+    cuda.kernel(4000)
+    cuda.sync()
+    path = marked_once(cuda).write(tmp_path)
+    assert said(path, "on the host, but its GPU ops span 4.00 ms", overrides) == bool(wait_us)
+
+
+@pytest.mark.parametrize(
+    ("kernels", "text"),
+    [
+        (("xxxxabcd", "abcd"), "step 1, the shorter."),
+        (("abcd", "abcdxx"), "step 0, the shorter."),
+        (("abcdef", "abcd"), "step 0, with 6 ops. Passed over as if cut short: step 1 with 4."),
+    ],
+)
+def test_of_two_steps_a_warm_up_is_told_from_one_cut_short(tmp_path, kernels, text):
+    cuda = Cuda()
+    for number, names in enumerate(kernels):
+        start_us = cuda.host_us
+        for name in names:
+            cuda.kernel(100, name=name)
+        cuda.sync()
+        cuda.event("user_annotation", f"ProfilerStep#{number}", start_us, cuda.host_us - start_us)
+    assert said(cuda.write(tmp_path), text)
+
+
+def test_a_chakra_trace_tells_of_several_steps_under_one_mark(tmp_path):
+    names = ["ProfilerStep#0", *["autograd::engine::x", "Optimizer.step#SGD.step"] * 2]
+    host = {"is_cpu_op": True, "rf_id": 1}
+    nodes = [Node(at, name, NodeType.COMP, [], 5, host) for at, name in enumerate(names)]
+    (tmp_path / "a.et").write_bytes(encode_nodes([*nodes, Node(9, "k", NodeType.COMP, [1], 50)]))
+    assert said(tmp_path / "a.et", "holds 2 steps of an optimizer")
