@@ -12,6 +12,7 @@ demands, as a measured time already holds its contention.
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from simulator.costs.hardware.model import Hardware
 from simulator.costs.model import Cost, CostModel
@@ -56,6 +57,16 @@ _WAITING = "collectives' wait for other ranks, kept"
 _KERNELS = "kernels and copies scaled to this GPU"
 _STATED = "kernels timed by a rule"
 _KEPT = "kept as measured"
+_OLD_GRAPH = (
+    "An earlier lhsim saved this graph from a trace, and did not record which ops are copies, "
+    "signals or pauses, so its time may be split wrongly. Save it again from the trace."
+)
+
+
+class _Prices(NamedTuple):
+    here_us: float
+    there_us: float
+    guessed: bool
 
 
 def price_trace(
@@ -87,7 +98,7 @@ class _Pricer:
         self._answers: dict[object, CostModel] = {}
         # Both by a model's id, as a calibration has no hash.
         self._as_measured: dict[int, Hardware] = {}
-        self._known_us: dict[tuple[int, Work], tuple[float, float]] = {}
+        self._known_us: dict[tuple[int, Work], _Prices] = {}
 
     def cost(self, op: Op) -> Cost:
         if op.given_us is None:
@@ -107,13 +118,13 @@ class _Pricer:
         unknown = isinstance(op.work, Kernel) and op.work.opaque
         work = (_MATH if MATH_BOUND in op.hints else _STREAMING) if unknown else op.work
         hardware = answering if isinstance(answering, Hardware) else _USUAL
-        here_us, there_us = self._prices_us(hardware, work)
+        here_us, there_us, guessed = self._prices_us(hardware, work)
         if here_us == there_us:
             return self._kept(time_us)
         self._count(_KERNELS, time_us)
         moving_us = max(time_us - _KERNEL_FLOOR_US, 0.0)
         why = f"measured at {time_us:.1f} µs, and scaled by {here_us / there_us:.2f}"
-        guessed = unknown and self._cluster.gpu != self._origin.gpu
+        guessed |= unknown and self._cluster.gpu != self._origin.gpu
         return Cost(time_us + moving_us * (here_us / there_us - 1), why, guessed=guessed)
 
     def _collective(self, op: Op, work: Collective, time_us: float) -> Cost:
@@ -128,14 +139,16 @@ class _Pricer:
             self._count(_INFERRED if inferred else _REPRICED, time_us)
             cost = self._price(op)
             return replace(cost, demands=None, guessed=cost.guessed or inferred)
-        here_us, there_us = self._prices_us(answering, work)
+        here_us, there_us, guessed = self._prices_us(answering, work)
         if here_us == there_us:
             return self._kept(time_us)
         moving_us = min(time_us, _SLOWEST_TRANSFER * there_us)
         self._count(_INFERRED if inferred else _SCALED, moving_us)
         self._count(_WAITING, time_us - moving_us)
         why = f"measured at {time_us:.1f} µs; {moving_us:.1f} scaled by {here_us / there_us:.2f}"
-        return Cost(time_us + moving_us * (here_us / there_us - 1), why, guessed=inferred)
+        return Cost(
+            time_us + moving_us * (here_us / there_us - 1), why, guessed=guessed or inferred
+        )
 
     def _answering(self, op: Op) -> CostModel:
         """What no rule prices keeps its measured time, as under `hardware`."""
@@ -144,7 +157,7 @@ class _Pricer:
             self._answers[key] = _answering(self._model, op, self._cluster) or _USUAL
         return self._answers[key]
 
-    def _prices_us(self, model: Hardware, work: Work) -> tuple[float, float]:
+    def _prices_us(self, model: Hardware, work: Work) -> _Prices:
         """Here, and where it was measured. An efficiency is a what-if, so the trace ran without."""
         if id(model) not in self._as_measured:
             neutral = {"compute_efficiency": 1.0, "network_efficiency": 1.0}
@@ -152,8 +165,11 @@ class _Pricer:
         key = id(model), work
         if key not in self._known_us:
             there = self._there(work) if isinstance(work, Collective) else work
-            there_us = _time_us(self._as_measured[id(model)], there, self._origin)
-            self._known_us[key] = _time_us(model, work, self._cluster), there_us
+            before = _cost(self._as_measured[id(model)], there, self._origin)
+            now = _cost(model, work, self._cluster)
+            self._known_us[key] = _Prices(
+                now.time_us, before.time_us, now.guessed or before.guessed
+            )
         return self._known_us[key]
 
     def _there(self, work: Collective) -> Collective:
@@ -182,6 +198,13 @@ class _Pricer:
                 "The host's times are kept."
             )
         collectives = [op.work for op in self._graph.ops() if isinstance(op.work, Collective)]
+        if collectives and str(cluster.nccl) != str(origin.nccl):
+            yield (
+                "`cluster.nccl` changes only the collectives' own times here: a trace's kernels "
+                "keep theirs, whatever SMs a collective takes beside them."
+            )
+        if any(map(_is_of_an_old_graph, self._graph.ops())):
+            yield _OLD_GRAPH
         uses_nics = any(cluster.crosses_domains(work.groups) for work in collectives)
         differs = (
             cluster.network_link != origin.network_link or cluster.transport != origin.transport
@@ -198,16 +221,22 @@ def size_from_time(work: Collective, time_us: float, cluster: Cluster) -> int:
     low, high = 1, _LARGEST_BYTES
     while high > max(low * 1.01, low + 1):
         middle = max(int((low * high) ** 0.5), low + 1)
-        if _time_us(_USUAL, replace(work, buffer_bytes=middle), cluster) > time_us:
+        if _cost(_USUAL, replace(work, buffer_bytes=middle), cluster).time_us > time_us:
             high = middle
         else:
             low = middle
     return low
 
 
-def _time_us(model: Hardware, work: Work, cluster: Cluster) -> float:
+def _cost(model: Hardware, work: Work, cluster: Cluster) -> Cost:
+    """Never of no time, as it is divided by."""
     cost = model.price(Op("", Kind.KERNEL, work=work), cluster)
-    return max(cost.time_us if cost else 0.0, 1e-9)
+    return cost if cost and cost.time_us > 1e-9 else Cost(1e-9)
+
+
+def _is_of_an_old_graph(op: Op) -> bool:
+    is_copy = op.does_work and op.target.startswith(("Memcpy", "Memset"))
+    return op.opcode == GAP or (is_copy and part_of(op) is Part.COMPUTE)
 
 
 def _answering(model: CostModel, op: Op, cluster: Cluster) -> CostModel | None:

@@ -113,7 +113,8 @@ def basis_of(settings: Settings, timeline: Timeline, figures: Sequence[Figure] =
     guessed = totals.guessed_share
     ratio: Range | None = None
     if graph.measured_on is not None:
-        whole, ratio = REPLAY, (1.0, 1.0)
+        # No gain of a trace was measured apart from its network, so it errs as the replay does.
+        whole, ratio = REPLAY, _centred(*_factors(REPLAY))
         network = min(network, abs(work.repriced_collectives_us))
         # Its kernels are only scaled from their measured times, and have a part of their own.
         guessed = min(guessed, network / step_us)
@@ -154,7 +155,7 @@ def _training(settings: Settings, timeline: Timeline, figures: Sequence[Figure])
     for figure in figures:
         if figure.key == STEP_KEY and figure.value:
             low, high = (end_us / (timeline.step_time_us or 1.0) for end_us in figure.value)
-    ratio = math.sqrt(low / high), math.sqrt(high / low)
+    ratio = _centred(low, high)
     name = "training steps"
     if isinstance(settings.workload, Training):
         job = settings.workload.job(timeline.cluster)
@@ -291,6 +292,11 @@ def _note(parts: Sequence[Part]) -> str:
 def _combined(logs: Iterable[Range]) -> Range:
     lows, highs = zip(*logs, strict=True)
     return -math.hypot(*lows), math.hypot(*highs)
+
+
+def _centred(low: float, high: float) -> Range:
+    """As wide, but without the bias, which a ratio of two steps cancels."""
+    return math.sqrt(low / high), math.sqrt(high / low)
 
 
 def _inverse(logs: Range) -> Range:

@@ -2,21 +2,44 @@
 
 from heapq import heappop, heappush
 
-from simulator.graph import Computation
+from simulator.graph import Collective, CollectiveKind, Computation, Graph, Kind
 from simulator.scheduling.problem import Problem
 from simulator.scheduling.schedule import Schedule
 from simulator.scheduling.stages import pinned_computations
+
+_STILL_OVERLAPS = (
+    "These ranks send to each other, or start their collectives in different orders, so waiting "
+    "for each at once could deadlock. `sync` keeps their recorded order, and its overlap. One "
+    "rank's trace alone gives a step without overlap."
+)
 
 
 def sync(problem: Problem) -> Schedule:
     """No overlap: each done follows its start."""
     graph = problem.graph
-    pinned = pinned_computations(graph)
+    pinned, is_trace = pinned_computations(graph), graph.measured_on is not None
+    if pinned and is_trace and _ranks_agree(graph):
+        pinned = set()
     orders = {
         name: range(len(each.ops)) if name in pinned else without_overlap(each)
         for name, each in graph.computations.items()
     }
-    return Schedule(graph, orders, sync_kinds=problem.settings.synchronous)
+    notes = (_STILL_OVERLAPS,) if pinned and is_trace else ()
+    return Schedule(graph, orders, notes=notes, sync_kinds=problem.settings.synchronous)
+
+
+def _ranks_agree(graph: Graph) -> bool:
+    """Whether all of a trace's ranks start the same collectives in the same order, and no send."""
+    first, *others = (
+        [
+            (op.work.kind, op.work.groups, op.work.channel)
+            for op in each.ops
+            if op.kind is Kind.START and isinstance(op.work, Collective)
+        ]
+        for each in graph.computations.values()
+    )
+    one_way = any(kind in (CollectiveKind.SEND, CollectiveKind.RECV) for kind, _, _ in first)
+    return not one_way and all(each == first for each in others)
 
 
 def without_overlap(computation: Computation) -> list[int]:
