@@ -42,6 +42,7 @@ _HOW_TO_ZOOM = (
     "what it is, and why it is exposed. Among thin spans, a colour's height is its share of time."
 )
 _HOW_COMPARED = "Each estimator makes a schedule, and every schedule runs under the same truth"
+_HOW_REPLAYED = "The trace without overlap and in its recorded order"
 _MOST_LAYER_CHARTS = 4
 
 
@@ -65,14 +66,17 @@ class StepView:
         rest = [
             text.critical_path(breakdown),
             text.by_link(breakdown),
-            text.memory_peak(result.memory),
+            *[text.memory_peak(result.memory)] * (not result.timeline.is_trace),
         ]
+        last = "Critical path" + (
+            " and links" if result.timeline.is_trace else ", links and memory"
+        )
         sections = [
             Section("What to do", [replace(advice_table(explanation.advice), title="")]),
             Section("Timeline", [_timelines([("", explanation)])], _HOW_TO_ZOOM),
             Section("Communication", _filled(*_reason_bars(breakdown), *gains, *exposure)),
             Section("Where the time goes", _filled(*_layer_bars(breakdown), *time)),
-            Section("Critical path, links and memory", _filled(*rest, *result.tables()[1:])),
+            Section(last, _filled(*rest, *result.tables()[1:])),
             cost_section(result.timeline, [settings.estimator, settings.truth]),
         ]
         roles = explanation.title.removeprefix(f"{result.title}: ")
@@ -112,20 +116,27 @@ class ComparisonView:
     def _pair(self) -> list[tuple[str, Explanation]]:
         """The first estimator's schedule and the best; or the worst, if the first is the best."""
         rows, stages = self.comparison.by_truth()[0], Stages()
+        if rows[0].timeline.is_trace:
+            return [(_name(row), Explanation(row, stages)) for row in _drawn(rows)]
         scheduled = [row for row in rows if estimator_of(row) != "none"]
         best = min(scheduled, key=lambda row: row.step_time_us)
         others = [row for row in scheduled if row is not best] or rows[:1]
         other = max(others, key=lambda row: (row is scheduled[0], row.step_time_us))
         return [(_name(row), Explanation(row, stages)) for row in (other, best)]
 
+    @property
+    def _how(self) -> str:
+        return _HOW_REPLAYED if self.comparison.rows[0].timeline.is_trace else _HOW_COMPARED
+
     def picture(self) -> Picture:
         truths = self.comparison.by_truth()
         bars = [
-            replace(_step_bars(rows), title=rows[0].truth * (len(truths) > 1)) for rows in truths
+            replace(_step_bars(_drawn(rows)), title=rows[0].truth * (len(truths) > 1))
+            for rows in truths
         ]
         timelines = replace(_timelines(self._pair(), tips=False), memory=None)
         title = f"{truths[0][0].title}, run under {truths[0][0].truth}"
-        said = f"{_HOW_COMPARED}.\n{finding(truths[0])}"
+        said = f"{self._how}.\n{finding(truths[0])}"
         return Picture(title, said, [*bars[:4], timelines])
 
     def page(self) -> Page:
@@ -145,7 +156,7 @@ class ComparisonView:
         tables = [replace(table, title="", caption="") for table in self.comparison.tables()]
         steps: list[Chart | Table] = []
         for rows, table in zip(truths, tables, strict=False):
-            steps += [_step_bars(rows), table]
+            steps += [_step_bars(_drawn(rows)), table]
         settings = [row.scenario.settings for row in self.comparison.rows]
         models = [*(each.truth for each in settings), *(each.estimator for each in settings)]
         sections = [
@@ -154,12 +165,17 @@ class ComparisonView:
             Section(f"From {first} to {second}", _filled(*difference.diff.tables())),
             cost_section(best.timeline, models),
         ]
-        return Page(best.title, _HOW_COMPARED, findings, sections, (), self.comparison.warnings)
+        return Page(best.title, self._how, findings, sections, (), self.comparison.warnings)
 
 
 def _name(row: Result) -> str:
     estimator = estimator_of(row)
     return row.scheduler if estimator == "none" else f"{row.scheduler} with {estimator}"
+
+
+def _drawn(rows: Sequence[Result]) -> Sequence[Result]:
+    """Under every estimator, a trace's schedule is the recorded one."""
+    return rows[:2] if rows[0].timeline.is_trace else rows
 
 
 def _filled(*items: Chart | Table) -> list[Chart | Table]:
@@ -170,6 +186,7 @@ def _tiles(result: Result) -> list[Tile]:
     step_us, gpu = result.step_time_us or 1.0, result.timeline.cluster.gpu
     predicted = f"{result.estimator} predicts {format_us(result.estimator_step_time_us)}"
     room = f"{'of' if result.fits else 'too much for'} {format_bytes(gpu.memory_bytes)}"
+    is_trace = result.timeline.is_trace
     likely, *figures = [figure for figure in result.figures_with_ranges if figure.label]
     return [
         Tile(
@@ -186,9 +203,11 @@ def _tiles(result: Result) -> list[Tile]:
         Tile(
             "lower bound",
             format_us(result.lower_bound_us),
-            f"no order wins over {percent(max(1 - result.lower_bound_us / step_us, 0))}",
+            "with no pause and no wait for the host"
+            if is_trace
+            else f"no order wins over {percent(max(1 - result.lower_bound_us / step_us, 0))}",
         ),
-        Tile("peak memory", format_bytes(result.peak_memory_bytes), room),
+        *[Tile("peak memory", format_bytes(result.peak_memory_bytes), room)] * (not is_trace),
         Tile("resting on a guess", percent(result.guessed_share), "of the work"),
         *(_tile(figure) for figure in figures),
     ]
@@ -214,8 +233,10 @@ def _timelines(sides: Sequence[tuple[str, Explanation]], tips: bool = True) -> T
     return Timelines("", unit, end_us / unit.us, tracks, _memory(sides, unit))
 
 
-def _memory(sides: Sequence[tuple[str, Explanation]], unit: TimeUnit) -> Lines:
+def _memory(sides: Sequence[tuple[str, Explanation]], unit: TimeUnit) -> Lines | None:
     results = [side.result for _, side in sides]
+    if all(result.timeline.is_trace for result in results):
+        return None
     peak_bytes = max(result.peak_memory_bytes for result in results)
     name, scale = ("GiB", 2**30) if peak_bytes >= 2**30 else ("MiB", 2**20)
     series = []

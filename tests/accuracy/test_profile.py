@@ -3,6 +3,7 @@ import pytest
 from simulator.accuracy.validation.profile import validate_profile
 from simulator.base.errors import InputError
 from simulator.graph.builder import GraphBuilder
+from tests.shared import shared
 
 
 @pytest.fixture
@@ -35,3 +36,11 @@ def test_a_trace_is_no_module_to_compare_with(tmp_path):
     (tmp_path / "ops.csv").write_text("hlo_op,start_us,time_us\nfusion.1,0,100\n")
     with pytest.raises(InputError, match="Give --graph the compiled module"):
         validate_profile(tmp_path / "ops.csv", tmp_path / "ops.csv")
+
+
+def test_a_real_profile_times_every_op_of_its_module():
+    profile, module = (shared(f"data/gpu/resnet/lhs_sol.{end}.gz") for end in ("xplane.pb", "hlo"))
+    validation = validate_profile(profile, module)
+    assert len(validation.rows) == 492
+    assert not any("lacks" in each for each in validation.warnings)
+    assert sum(row.measured for row in validation.rows) == pytest.approx(12_676, rel=0.01)

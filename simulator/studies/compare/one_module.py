@@ -51,7 +51,7 @@ class Comparison(InNotebook):
         return [list(self.rows[a:b]) for a, b in zip(starts, [*starts[1:], None], strict=True)]
 
     def tables(self) -> list[Table]:
-        return [_table(rows) for rows in self.by_truth()]
+        return [(_trace_table if _is_replay(rows) else _table)(rows) for rows in self.by_truth()]
 
 
 def estimator_of(row: Result) -> str:
@@ -160,8 +160,48 @@ def _table(rows: Sequence[Result]) -> Table:
     return Table(title, header, cells, text_columns=2, caption=finding(rows))
 
 
+def _is_replay(rows: Sequence[Result]) -> bool:
+    return rows[0].timeline.is_trace
+
+
+def _error(row: Result) -> float:
+    return row.estimator_step_time_us / row.step_time_us - 1 if row.step_time_us else 0.0
+
+
+def _trace_table(rows: Sequence[Result]) -> Table:
+    """No estimator can reorder a trace, but each can be held to its time."""
+    cells = [
+        (name, format_us(row.step_time_us), format_us(row.exposed_comm_us), "")
+        for name, row in zip(("without overlap", "in the recorded order"), rows, strict=False)
+    ]
+    cells += [
+        (
+            f"  as {row.estimator} predicts it",
+            format_us(row.estimator_step_time_us),
+            format_us(row.estimate.totals.exposed_comm_us),
+            percent(round(_error(row), 3) + 0.0, signed=True),
+        )
+        for row in rows[2:]
+    ]
+    title = f"{rows[0].title}, run under {rows[0].truth}"
+    return Table(title, ("step", "time", "exposed comm", "error"), cells, caption=finding(rows))
+
+
+def _trace_finding(rows: Sequence[Result]) -> str:
+    plain, recorded, *predicted = rows
+    saved = format_us(plain.step_time_us - recorded.step_time_us)
+    said = "A trace keeps its order, so estimators differ only in what they predict"
+    # The truth predicts itself.
+    if others := [row for row in predicted if row.estimator != row.truth]:
+        best = min(others, key=lambda row: abs(_error(row)))
+        said += f": {best.estimator} comes closest to {best.truth}"
+    return f"Overlap saves {saved}. {said}."
+
+
 def finding(rows: Sequence[Result]) -> str:
     """What the rows of one truth say, in a sentence or two."""
+    if _is_replay(rows):
+        return _trace_finding(rows)
     scheduled = [row for row in rows if row.scheduler not in BLIND_SCHEDULERS]
     first, best = scheduled[0], min(scheduled, key=lambda row: row.step_time_us)
     sentences = []

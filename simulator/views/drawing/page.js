@@ -104,8 +104,8 @@ function timeline(element, { tracks, rows, unit: [unit, unitUs], end, memory, se
   const lanes = tracks.flatMap((track, t) =>
     track.lanes.map((lane, l) => ({ ...lane, track, top: rows[t][l][0] * PIXELS.lane, bottom: rows[t][l][1] * PIXELS.lane })),
   );
-  const floor = lanes.at(-1).bottom + 24 + PIXELS.memory;
-  const highest = 1.12 * Math.max(...memory.series.flatMap(({ y }) => y), ...memory.rules.map(([, at]) => at)) || 1;
+  const floor = lanes.at(-1).bottom + (memory ? 24 + PIXELS.memory : 8);
+  const highest = (memory && 1.12 * Math.max(...memory.series.flatMap(({ y }) => y), ...memory.rules.map(([, at]) => at))) || 1;
   let [from, to, width, margin] = [0, (end ||= 1)];
   const xOf = (time) => ((time - from) / (to - from)) * width;
   const yOf = (size) => floor - (size / highest) * PIXELS.memory;
@@ -183,10 +183,10 @@ function timeline(element, { tracks, rows, unit: [unit, unitUs], end, memory, se
     for (const { name, is_compute, top, bottom } of lanes) write(name, -6, (top + bottom) / 2, "right", MUTED, is_compute ? "bold" : "");
     const isNear = lanes.every(({ starts, ends }) => bisect(starts, to) - bisect(ends, from) <= MOST_SPANS_NEAR);
     lanes.forEach(isNear ? drawSpans : drawShares);
-    drawMemory();
+    if (memory) drawMemory();
   }
 
-  const curves = memory.series.length > 1 ? memory.series : [];
+  const curves = memory?.series.length > 1 ? memory.series : [];
   for (const series of [...seen.map((name) => ({ name, colour: colours[name] })), ...curves]) {
     const key = legend.appendChild(make("span", "", series.name));
     key.style.setProperty("--colour", series.colour);
@@ -206,7 +206,7 @@ function timeline(element, { tracks, rows, unit: [unit, unitUs], end, memory, se
     const [at, y, pixel] = [timeAt(event.x), event.y - canvas.getBoundingClientRect().y, (to - from) / width];
     if (at < from || at > to) return null;
     const inUse = ({ name, x, y }) => `${name}: ${number(y[bisect(x, at) - 1])}`;
-    if (y > floor - PIXELS.memory) return [`${memory.y.title}, at ${duration(at * unitUs)}`, ...memory.series.map(inUse)];
+    if (memory && y > floor - PIXELS.memory) return [`${memory.y.title}, at ${duration(at * unitUs)}`, ...memory.series.map(inUse)];
     const lane = lanes.find(({ top, bottom }) => top <= y && y <= bottom);
     if (!lane) return null;
     let span = bisect(lane.ends, at);
