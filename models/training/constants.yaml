@@ -4,33 +4,33 @@
 version: 1
 constants:
   attention: 1.106
-  attention.blackwell: 0.9987
+  attention.blackwell: 0.9969
   attention.flash: 1.038
-  cast_traffic: 1.187
+  cast_traffic: 1.179
   cast_traffic.torch: 1.089
-  cast_traffic.xla: 0.9391
+  cast_traffic.xla: 0.9404
   expert_matmul: 1.04
   fp8_matmul: 1.02
-  fp8_matmul.blackwell: 0.9454
-  host_expert_us: 18.09
-  host_loop_us: 25380.0
-  host_module_us: 166.1
-  host_routing_us: 1044.0
+  fp8_matmul.blackwell: 0.944
+  host_expert_us: 18.04
+  host_loop_us: 24910.0
+  host_module_us: 166.3
+  host_routing_us: 1046.0
   matmul: 1.094
-  matmul.ampere: 0.9242
-  matmul.blackwell: 1.053
-  matmul.blackwell-1000w: 1.116
+  matmul.ampere: 0.924
+  matmul.blackwell: 1.052
+  matmul.blackwell-1000w: 1.118
   network: 1.128
-  nvlink: 1.288
+  nvlink: 1.289
   optimizer_traffic: 1.184
-  pointwise_traffic: 2.245
-  pointwise_traffic.megatron-legacy: 0.4579
-  pointwise_traffic.torch: 1.026
-  pointwise_traffic.xla: 1.247
-  routing_traffic: 1.454
+  pointwise_traffic: 2.239
+  pointwise_traffic.megatron-legacy: 0.4585
+  pointwise_traffic.torch: 1.03
+  pointwise_traffic.xla: 1.248
+  routing_traffic: 1.452
   score_traffic: 1.356
-  straggler_spread: 0.009931
-  tp_exposed_share: 0.2684
+  straggler_spread: 0.009966
+  tp_exposed_share: 0.2693
 sources:
   attention: 17
   attention.blackwell: 7

@@ -21,9 +21,9 @@ classes:
     rows: 105
     measured_over_predicted:
     - 0.804
-    - 1.514
+    - 1.516
 ratio_of_plans: 1.099
-widening_outside: 1.78
+widening_outside: 1.72
 ranges:
   GPUs:
   - 1
