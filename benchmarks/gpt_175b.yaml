@@ -2,7 +2,6 @@
 workload:
   model: {name: gpt-3-175b, vocab: 51200}
   framework: megatron
-  tuned: true
   software_year: 2022
   attention: unfused
   precision: fp16
