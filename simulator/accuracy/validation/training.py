@@ -164,8 +164,8 @@ def validate_training(
     if path is None:
         warnings.insert(
             0,
-            "The constants were fitted to these rows. docs/accuracy.md gives the errors with each "
-            "source left out of the fit, and those on sources when they were new.",
+            "The constants were fitted to most of these rows. docs/accuracy.md gives the errors "
+            "with each source left out of the fit, and those on sources when they were new.",
         )
     title = f"Training steps of {Path(path or BUNDLED_RUNS).name}"
     summary = summarise(outcomes)
