@@ -114,7 +114,7 @@ def _read_run(row: Row, overrides: Overrides) -> Run:
             raise row.error("set", str(error)) from None
         if error.file or dotted.startswith(tuple(overrides)):
             raise
-        if dotted.startswith(tuple(reader.settings())):
+        if dotted.startswith(tuple(reader.settings)):
             raise row.error("set", f"{dotted}: {error.problem}") from None
         last = str(error.key[-1]) if error.key else ""
         raise row.error(_COLUMNS.get(last, last), error.problem) from None

@@ -7,6 +7,7 @@ something that the source did not state, so what stands in for it is reported. O
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 from typing import Any, TypeVar, get_args
 
@@ -66,7 +67,7 @@ class RowReader:
     defaults: dict[str, str] = field(default_factory=dict)
 
     def scenario(self) -> dict[str, Any]:
-        row, keys = self.row, self._keys()
+        row, keys = self.row, self._keys
         year = self._or("year", row.optional_integer("year"), LATEST_YEAR)
         year, name = min(max(year, 2000), LATEST_YEAR), self._framework()
         stated = keys.get("workload.software_year")
@@ -93,12 +94,14 @@ class RowReader:
         self._tune(data, framework, year)
         for column in [column for column in self.defaults if keys.keys() & _keys_of(column)]:
             del self.defaults[column]
-        return apply_overrides(data, self.settings())
+        return apply_overrides(data, self.settings)
 
+    @property
     def _keys(self) -> dict[str, Any]:
         """Those that win over the cells, and so decide what stands in for an empty one."""
-        return {**self.settings(), **self.overrides}
+        return {**self.settings, **self.overrides}
 
+    @cached_property
     def settings(self) -> Overrides:
         """The `set` column: dotted keys as `--set` takes them, split at semicolons."""
         text = "" if self.row.is_empty("set") else self.row.text("set")
@@ -198,7 +201,7 @@ class RowReader:
     ) -> dict[str, int]:
         """The first empty degree, a data degree if there is one, takes the GPUs that are left."""
         left = max(devices // prod(filter(None, degrees.values())), 1)
-        stage = self._keys().get("workload.zero_stage", self.row.optional_integer("zero_stage"))
+        stage = self._keys.get("workload.zero_stage", self.row.optional_integer("zero_stage"))
         axes = ("fsdp", "dp") if stage == 3 or framework.data_axis == "fsdp" else ("dp", "fsdp")
         is_moe = bool(self.row.optional_integer("experts"))
         others = [*["ep"] * is_moe, "tp", "pp", "cp"]
@@ -257,7 +260,7 @@ class RowReader:
         said = self._name("remat"), row.text("recompute").lower()
         stated = [_RECOMPUTE.get(name, name) for name in said if name]
         policy = next((name for name in stated if name in (*POLICIES, "selective")), None)
-        workload["recompute"] = policy or _least_that_fits(data, self._keys())
+        workload["recompute"] = policy or _least_that_fits(data, self._keys)
         if stated[:1] != [policy]:
             what = f' for "{stated[0]}"' if stated else ""
             self.defaults["recompute"] = workload["recompute"] + what

@@ -170,14 +170,17 @@ class Training(Workload):
 
     def _idle_keys(self, job: Job) -> Iterator[str]:
         name, model = f"{job.framework.name} of {self.software_year}", job.model
-        ordinary = load_framework(self.framework, self.software_year)
         reasons = [
             (
                 "`compile`",
                 self.compile is not None and job.framework.compile is None,
                 f"{name} does not use torch.compile. `unfused` says which kernels it lacks",
             ),
-            ("`tuned`", self.tuned and job.framework == ordinary, f"{name} has no tuned recipe"),
+            (
+                "`tuned`",
+                self.tuned and job.framework == load_framework(self.framework, self.software_year),
+                f"{name} has no tuned recipe",
+            ),
             (
                 "`unfused`, but for `loss`,",
                 not model.gated_mlp and {*(self.unfused or ())} - {"loss"},
