@@ -20,7 +20,6 @@ from simulator.costs.rules import FixedTime, Rules
 from simulator.graph import (
     HOST_SYNC,
     Collective,
-    CollectiveKind,
     Graph,
     Groups,
     Kernel,
@@ -30,12 +29,12 @@ from simulator.graph import (
     Work,
 )
 from simulator.graph.recorded import (
-    BUFFERED,
     GAP,
     MATH_BOUND,
     SIZE_UNKNOWN,
     UNPRICED,
     Part,
+    is_buffered_recv,
     part_of,
 )
 from simulator.hardware.cluster import Cluster
@@ -107,7 +106,7 @@ class _Pricer:
         if op.opcode in (HOST_SYNC, GAP, *UNPRICED) or op.work is None or part_of(op) is Part.HOST:
             return self._kept(time_us)
         # A buffered send bears all of the transfer's cost.
-        if BUFFERED in op.hints and getattr(op.work, "kind", None) is CollectiveKind.RECV:
+        if is_buffered_recv(op):
             return self._kept(0.0)
         if isinstance(op.work, Collective):
             return self._collective(op, op.work, time_us)

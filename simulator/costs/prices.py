@@ -60,7 +60,7 @@ def price_graph(graph: Graph, cluster: Cluster, model: CostModel) -> Prices:
         costs, notes = price_trace(
             graph, cluster, model, lambda op: _checked(model.price(op, cluster), op, name), notes
         )
-    if graph.compiled_for.startswith("gfx"):  # AMD's kernels, at the prices of NVIDIA's.
+    if graph.is_for_amd:  # AMD's kernels, at the prices of NVIDIA's.
         costs = {name: [replace(c, guessed=True) for c in its] for name, its in costs.items()}
     machine = getattr(model, "machine", None)
     machine = machine if isinstance(machine, Machine) else Machine()

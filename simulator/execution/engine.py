@@ -95,7 +95,7 @@ def _simulate(
     if not all(rank.frame for rank in ranks):
         raise _deadlock(ranks)
     detail = _Detail(schedule, cluster, prices, settings) if any(world.cohorts.values()) else None
-    results = [rank.timeline(detail, graph.measured_on is not None) for rank in ranks]
+    results = [rank.timeline(detail, graph.is_trace) for rank in ranks]
     notes = []
     if settings.jitter and not jitters_apart:
         notes.append(

@@ -90,7 +90,7 @@ def plan_steps(schedule: Schedule, prices: Prices, comm_streams: int) -> dict[st
         _assign_streams_and_launches(steps, schedule, prices, comm_streams)
         if syncs:
             _find_what_the_host_awaits(syncs, steps)
-        if schedule.graph.measured_on is not None:
+        if schedule.graph.is_trace:
             _add_recorded_waits(steps)
         plans[name] = steps
     _set_aside(starts, len(schedule.graph.programs) > 1)

@@ -254,7 +254,7 @@ class Timeline:
 
     @property
     def is_trace(self) -> bool:
-        return self.schedule.graph.measured_on is not None
+        return self.schedule.graph.is_trace
 
     @cached_property
     def _busiest(self) -> tuple[RankTimeline, Totals]:

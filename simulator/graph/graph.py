@@ -100,6 +100,14 @@ class Graph:
         return re.sub(r"(\.(hlo|txt|json|ya?ml|gz))+$", "", file) or self.name
 
     @property
+    def is_trace(self) -> bool:
+        return self.measured_on is not None
+
+    @property
+    def is_for_amd(self) -> bool:
+        return self.compiled_for.startswith("gfx")
+
+    @property
     def devices(self) -> int:
         return sum(len(program.ranks) for program in self.programs)
 

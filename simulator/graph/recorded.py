@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from simulator.graph.ops import Op
-from simulator.graph.work import Collective, HostCopy
+from simulator.graph.work import Collective, CollectiveKind, HostCopy
 
 # The opcodes of communication that keeps its time: a collective that met no other rank's, a kernel
 # that only signals to other ranks, and what is left of a collective once another rank's has ended.
@@ -41,3 +41,7 @@ def part_of(op: Op) -> Part:
     if op.opcode == GAP:
         return Part.IDLE
     return _BY_HINT.get(op.hint(PART) or "", Part.COMPUTE)
+
+
+def is_buffered_recv(op: Op) -> bool:
+    return BUFFERED in op.hints and getattr(op.work, "kind", None) is CollectiveKind.RECV

@@ -117,8 +117,13 @@ class Nccl(Spec):
         return keys_of(variables) | left | given
 
     @property
+    def changed(self) -> dict[str, Any]:
+        """The modelled keys that differ from NCCL's defaults."""
+        return self.model_dump(exclude_defaults=True, exclude={"env"})
+
+    @property
     def is_usual(self) -> bool:
-        return not self.model_dump(exclude_defaults=True, exclude={"env"})
+        return not self.changed
 
     @property
     def unmodelled(self) -> list[str]:
@@ -155,8 +160,7 @@ class Nccl(Spec):
         return self.channels or max([min([count, *filter(None, most)]), *filter(None, least)])
 
     def __str__(self) -> str:
-        keys = self.model_dump(exclude_defaults=True, exclude={"env"})
-        return ", ".join(f"{key} {str(value).lower()}" for key, value in keys.items())
+        return ", ".join(f"{key} {str(value).lower()}" for key, value in self.changed.items())
 
 
 def making_way(section: Mapping[str, Any], name: str, value: Any) -> dict[str, Any]:

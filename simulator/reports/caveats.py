@@ -42,7 +42,7 @@ def _memory(timeline: Timeline, memory: MemoryUse) -> Iterator[str]:
 
 def _another_target(timeline: Timeline) -> Iterator[str]:
     target, gpu = timeline.schedule.graph.compiled_for, timeline.cluster.gpu
-    if target.startswith("gfx"):
+    if timeline.schedule.graph.is_for_amd:
         yield (
             f"This module was compiled for an AMD GPU ({target}). lhsim models only NVIDIA's, so "
             f"all of the step is a guess, priced as on {gpu.name} with NCCL."
@@ -78,7 +78,7 @@ def _branches(timeline: Timeline) -> Iterator[str]:
 def _guesses(timeline: Timeline) -> Iterator[str]:
     totals = timeline.totals
     # `_another_target` says that all of a module for AMD is a guess.
-    if not totals.guessed_us or timeline.schedule.graph.compiled_for.startswith("gfx"):
+    if not totals.guessed_us or timeline.schedule.graph.is_for_amd:
         return
     gpu = timeline.cluster.gpu
     if not gpu.is_known_architecture:

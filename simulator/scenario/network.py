@@ -23,8 +23,7 @@ def network_figures(cluster: Cluster, stated: Collection[str], truth: CostModel)
     """`stated` holds the cluster's keys that the user gave."""
     figures = [_network(cluster, stated, _hardware_in(truth))] if cluster.nodes > 1 else []
     if not cluster.nccl.is_usual:
-        keys = cluster.nccl.model_dump(exclude_defaults=True, exclude={"env"})
-        figures.append(Figure("nccl", keys, "NCCL", f"; {cluster.nccl}"))
+        figures.append(Figure("nccl", cluster.nccl.changed, "NCCL", f"; {cluster.nccl}"))
     return figures
 
 

@@ -40,7 +40,8 @@ STEP_KEY, LABEL = "step_time_range_us", "likely on real GPUs"
 # The one GPU on which compiled steps were timed, and the keys that set a GPU's speed.
 _TIMED_GPU = "h100-sxm"
 _SPEED = ("sms", "bf16_tflops", "memory_bytes_per_s", "power_watts")
-_SMALL_BYTES = 2 << 20
+# Up to here latency rules, and clusters of one kind differ far more than above.
+SMALL_BYTES = 2 << 20
 # With more of its work at stated times or a plugin's, a step is not lhsim's prediction.
 _MOST_STATED = 0.1
 # A smaller share of the step changes no digit of its range.
@@ -92,7 +93,7 @@ class Basis(NamedTuple):
 
 
 def collective_class(is_across: bool, size_bytes: float) -> str:
-    size = "small" if size_bytes <= _SMALL_BYTES else "large"
+    size = "small" if size_bytes <= SMALL_BYTES else "large"
     return f"{size} collectives {'across nodes' if is_across else 'inside a node'}"
 
 
@@ -112,7 +113,7 @@ def basis_of(settings: Settings, timeline: Timeline, figures: Sequence[Figure] =
     kernels, network = (totals.compute_us + totals.idle_us) / step_us, totals.exposed_comm_us
     guessed = totals.guessed_share
     ratio: Range | None = None
-    if graph.measured_on is not None:
+    if graph.is_trace:
         # No gain of a trace was measured apart from its network, so it errs as the replay does.
         whole, ratio = REPLAY, _centred(*_factors(REPLAY))
         network = min(network, abs(work.repriced_collectives_us))
@@ -205,7 +206,7 @@ class WorkShares(NamedTuple):
 
 def work_of(timeline: Timeline) -> WorkShares:
     graph, cluster = timeline.schedule.graph, timeline.cluster
-    is_trace = graph.measured_on is not None
+    is_trace = graph.is_trace
     all_us = stated_us = opaque_us = moved_collectives_us = moved_kernels_us = 0.0
     collectives_us: dict[str, float] = defaultdict(float)
     for name, runs in graph.executions(timeline.busiest.program).items():

@@ -87,6 +87,6 @@ class Settings(Spec):
 
     def estimator_for(self, graph: Graph) -> CostModelLike:
         """XLA had no part in a trace, so there the default is the truth."""
-        is_trace = graph.measured_on is not None and "estimator" not in self.model_fields_set
+        is_trace = graph.is_trace and "estimator" not in self.model_fields_set
         model: CostModelLike = self.truth if is_trace else self.estimator
         return model

@@ -108,7 +108,7 @@ class _Builder:
         transfers: dict[int, int] = {}
         # In a trace, the transfer of each start, which the starts that read it wait for.
         followed: dict[int, int] = {}
-        is_trace = self._graph.measured_on is not None
+        is_trace = self._graph.is_trace
         compute, kernel, start = self.machine(COMPUTE_STREAM), Kind.KERNEL, Kind.START
         for position, op in enumerate(computation.ops):
             earlier = op.operands + op.after

@@ -52,7 +52,7 @@ def make_schedule(problem: Problem) -> Schedule:
         raise InputError(
             f'"{name}" does not take these parameters: {error}.', key=("scheduler",)
         ) from None
-    if problem.graph.measured_on is not None and name in _REORDERING:
+    if problem.graph.is_trace and name in _REORDERING:
         result: Schedule | Orders = replace(as_given(problem), notes=(_KEPT.format(name),))
     else:
         result = scheduler(problem, **parameters)

@@ -17,7 +17,7 @@ _STILL_OVERLAPS = (
 def sync(problem: Problem) -> Schedule:
     """No overlap: each done follows its start."""
     graph = problem.graph
-    pinned, is_trace = pinned_computations(graph), graph.measured_on is not None
+    pinned, is_trace = pinned_computations(graph), graph.is_trace
     if pinned and is_trace and _ranks_agree(graph):
         pinned = set()
     orders = {

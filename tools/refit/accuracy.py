@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 
-from simulator.accuracy.validation.collectives import SMALL_BYTES, predict_collectives
+from simulator.accuracy.validation.collectives import predict_collectives
 from simulator.costs.hardware import Hardware, stored
 from simulator.formats.measurements.reader import read_measurements
 from simulator.formats.measurements.records import Answers, CollectiveTime
@@ -34,7 +34,9 @@ def _by_size(placed: Placed, predicted: Predicted, rows: Iterable[int]) -> list[
     errors: tuple[list[float], list[float]] = [], []
     for index in rows:
         time = placed[index][0]
-        errors[time.size_bytes <= SMALL_BYTES].append(predicted[index] / (time.time_us or 1) - 1)
+        errors[time.size_bytes <= ranges.SMALL_BYTES].append(
+            predicted[index] / (time.time_us or 1) - 1
+        )
     return list(map(_median, errors))
 
 
@@ -72,7 +74,7 @@ def collective_tables(placed: Placed) -> list[Table]:
         time = placed[index][0]
         ratio = time.source, (time.time_us or 0.0) / by_source[index]
         ratios[ranges.collective_class(index not in within, time.size_bytes)].append(ratio)
-        ratios["all large collectives"] += [ratio] * (time.size_bytes > SMALL_BYTES)
+        ratios["all large collectives"] += [ratio] * (time.size_bytes > ranges.SMALL_BYTES)
     write_errors({name: summary(each) for name, each in ratios.items()})
     each_source = [
         [source, f"{len(indices):,}", *_by_size(placed, by_source, indices)]

@@ -177,7 +177,7 @@ def _without_effect(job: Job, constants: Constants) -> set[str]:
         "tp_exposed_share": not job.overlap_tp,
         "network": job.cluster.devices <= job.cluster.nvlink_domain,
         "host_loop_us": not constants.host_loop_us,
-        "host_module_us": job.framework.stack != "megatron",
+        "host_module_us": not constants.host_module_us,
         "host_module_us host_expert_us host_routing_us": job.software.launcher != Launcher.PYTHON,
     }
     return {name for names, is_absent in absent.items() if is_absent for name in names.split()}

@@ -28,10 +28,9 @@ from simulator.formats.measurements.reader import read_measurements
 from simulator.formats.measurements.records import Answers, CollectiveTime
 from simulator.formats.tables import has_header, parse_table
 from simulator.graph.builder import GraphBuilder
+from simulator.scenario.ranges import SMALL_BYTES
 
 PUBLISHED = "models/tables/collectives_published.csv.gz"
-# Up to here latency rules, and clusters of one kind differ far more than above.
-SMALL_BYTES = 2 << 20
 
 
 def size_class(size_bytes: int) -> str:

@@ -43,7 +43,7 @@ def validate_profile(
     scenario, stages = load_scenario(target, overrides), Stages()
     job = stages.job(scenario)
     graph, cluster = job.graph, job.cluster
-    if graph.measured_on is not None:
+    if graph.is_trace:
         problem = "this is a trace, whose ops have their times. Give --graph the compiled module."
         raise InputError(problem, graph.source or None)
     times_us, notes = read_op_times(str(profile), graph)

@@ -96,7 +96,7 @@ class Hardware(Spec):
                 "Collectives over PCIe follow one L40S host, whose GPUs share a slow path through "
                 "the CPU. Hosts differ severalfold: `lhsim calibrate` takes your own times."
             )
-        if graph.measured_on is not None:
+        if graph.is_trace:
             return self, tuple(notes)
         if graph.software.stack:
             return _in_software(self, cluster, graph.software), tuple(notes)

@@ -12,8 +12,8 @@ from simulator.formats.traces.origin import measured_on
 from simulator.formats.traces.ranks import collective_of, meet
 from simulator.formats.traces.recording import Activity, Communication, Recording
 from simulator.formats.traces.steps import StepChoice, select_step
-from simulator.graph import CollectiveKind, Computation, Graph, Op, Program, Stage
-from simulator.graph.recorded import BUFFERED, Part, part_of
+from simulator.graph import Computation, Graph, Op, Program, Stage
+from simulator.graph.recorded import Part, is_buffered_recv, part_of
 from simulator.hardware.cluster import Cluster
 
 # Pauses below this share of the span are not worth a warning.
@@ -101,7 +101,7 @@ def _computations(
         places = [(lowered[rank].ops, lowered[rank].positions[a]) for rank, a in meeting.items()]
         time_us = _common_time_us([ops[at] for ops, at in places])
         for ops, at in places:
-            ops[at] = ops[at]._replace(given_us=0.0 if _is_buffered_recv(ops[at]) else time_us)
+            ops[at] = ops[at]._replace(given_us=0.0 if is_buffered_recv(ops[at]) else time_us)
     notes += _what_is_frozen(recordings, lowered, unmatched)
     return [
         Computation(f"rank {each.rank or 0}", tuple(its.ops), len(its.ops) - 1)
@@ -109,13 +109,9 @@ def _computations(
     ]
 
 
-def _is_buffered_recv(op: Op) -> bool:
-    return BUFFERED in op.hints and getattr(op.work, "kind", None) is CollectiveKind.RECV
-
-
 def _common_time_us(ends: Sequence[Op]) -> float | None:
     """That of the rank that came last, which is the shortest; or that of a buffered send."""
-    timed = [(_is_buffered_recv(op), op.given_us) for op in ends if op.given_us is not None]
+    timed = [(is_buffered_recv(op), op.given_us) for op in ends if op.given_us is not None]
     return min(timed)[1] if timed else None
 
 

@@ -48,10 +48,6 @@ def _over(values: float, *kernels: Separate, tensors: int = 1) -> Separate:
     return Separate(launches * tensors, *(size * values for size in sizes))
 
 
-def _both(first: Separate, second: Separate) -> Separate:
-    return _over(1, first, second)
-
-
 # One number a row, such as the root of its mean square.
 _SMALL = _vectorised(0)
 _TO_FP32, _TO_16_BITS = _strided(6), _vectorised(6)
@@ -115,6 +111,6 @@ def around_linear(inputs: float, weights: float, matrices: int, casts: bool) -> 
     forward, backward = _over(0, *others), _over(inputs, *others, *others, *sums)
     if casts:
         values, tensors = inputs * matrices + weights, matrices * (1 + bool(inputs))
-        forward = _both(forward, _over(values, _TO_16_BITS, tensors=tensors))
-        backward = _both(backward, _over(values, _TO_FP32, tensors=tensors))
+        forward = _over(1, forward, _over(values, _TO_16_BITS, tensors=tensors))
+        backward = _over(1, backward, _over(values, _TO_FP32, tensors=tensors))
     return forward, backward

@@ -92,8 +92,7 @@ def widest_error(gpu: Gpu) -> tuple[float, float]:
     """The same for the step of a graph file, which does not tell its class of job."""
     validated = _validated()
     ends = [each["measured_over_predicted"] for each in validated["classes"].values()]
-    steps = (gpu.name not in validated["gpus"]) + (not gpu.is_known_architecture)
-    widening = validated["widening_outside"] ** steps
+    widening = _widening_on(gpu, gpu.name not in validated["gpus"], validated)
     return min(low for low, _ in ends) ** widening, max(high for _, high in ends) ** widening
 
 
@@ -104,9 +103,12 @@ def ratio_error(job: Job) -> tuple[float, float]:
 
 
 def _widening(job: Job, validated: Mapping[str, Any]) -> float:
+    return _widening_on(job.cluster.gpu, bool(beyond_measured(job, validated)), validated)
+
+
+def _widening_on(gpu: Gpu, is_outside: bool, validated: Mapping[str, Any]) -> float:
     """On the logarithms of a range's ends. A GPU that is a guess lies outside twice over."""
-    steps = bool(beyond_measured(job, validated)) + (not job.cluster.gpu.is_known_architecture)
-    return float(validated["widening_outside"] ** steps)
+    return float(validated["widening_outside"] ** (is_outside + (not gpu.is_known_architecture)))
 
 
 def _error_range(job: Job, step_time_us: float) -> Figure:

@@ -27,7 +27,7 @@ POWER_LIMITED_STACK = "hugging-face"
 _ENGINE_STACK = "megatron"
 # The measured steps of the other stacks are bare, or too long to show a loop.
 _STACKS_WITH_A_LOOP = ("megatron", "torch")
-_INNER_ROLES = (Role.CAST, Role.EDGE_CHUNK, Role.INNER_CHUNKS, Role.BULK_OVERLAP)
+_INNER_ROLES = (Role.EDGE_CHUNK, Role.INNER_CHUNKS, Role.BULK_OVERLAP)
 
 
 class Constants(NamedTuple):
@@ -105,7 +105,7 @@ def constants_for(
         optimizer_traffic=values["optimizer_traffic"],
         tp_exposed_share=min(values["tp_exposed_share"], 0.95),
         host_loop_us=values["host_loop_us"] * (stack in _STACKS_WITH_A_LOOP),
-        host_module_us=values["host_module_us"],
+        host_module_us=values["host_module_us"] * (stack == _ENGINE_STACK),
         host_expert_us=values["host_expert_us"],
         host_routing_us=values["host_routing_us"],
     )
@@ -135,7 +135,7 @@ def _fitted_for(stack: str, attention: str, cluster: Cluster) -> Constants:
 def overhead(software: Software, constants: Constants, op: Op, cluster: Cluster) -> Overhead:
     launch_us = None
     if software.launcher is Launcher.PYTHON:
-        launch_us = _launch_us(constants, software.stack, op)
+        launch_us = _launch_us(constants, op)
     elif op.role is Role.STEP_START and constants.host_loop_us:
         # A CUDA graph neither loads data nor logs.
         launch_us = constants.host_loop_us
@@ -182,8 +182,8 @@ def _traffic(constants: Constants, role: Role) -> float:
     }.get(role, 1.0)
 
 
-def _launch_us(constants: Constants, stack: str, op: Op) -> float:
-    host, module_us = traced(), constants.host_module_us * (stack == _ENGINE_STACK)
+def _launch_us(constants: Constants, op: Op) -> float:
+    host, module_us = traced(), constants.host_module_us
     match work := op.work:
         case Matmul():
             experts_us = work.batch * constants.host_expert_us * work.grouped
